@@ -1,0 +1,103 @@
+"""A debugger for gradients: write plain NumPy, record it, and look inside.
+
+import numpy as np, workbench as wb
+
+x = wb.variable(2.0)
+with wb.record() as tape:
+    y = np.sin(x) * x
+y.backward()
+x.grad, tape
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from workbench import ops  # noqa: F401  (declares NumPy's functions for wb.Array)
+from workbench.core.array import Array
+from workbench.core.backward import backward, gradients
+from workbench.core.creation import array, mark, variable, variables
+from workbench.core.devices import device
+from workbench.core.errors import (
+    ConversionError,
+    DeviceError,
+    GraphError,
+    ShapeError,
+    UnsupportedError,
+    WorkbenchError,
+)
+from workbench.core.memory import set_memory_limit
+from workbench.core.modes import is_recording, is_training, pause, predict_mode, train_mode
+from workbench.core.tape import Tape, jupyter, record
+from workbench.transforms import grad, hessian, hvp, jacobian, jvp, trace, value_and_grad, vjp
+
+if TYPE_CHECKING:
+    from workbench.inspect.dot import to_dot
+    from workbench.inspect.stepper import Stepper
+    from workbench.inspect.svg import to_svg
+
+# Loaded on first use, to keep `import workbench` quick.
+_LAZY_NAMES = {
+    "Stepper": "inspect.stepper",
+    "to_dot": "inspect.dot",
+    "to_svg": "inspect.svg",
+}
+_LAZY_MODULES = ()
+
+__all__ = [
+    "Array",
+    "ConversionError",
+    "DeviceError",
+    "GraphError",
+    "ShapeError",
+    "Stepper",
+    "Tape",
+    "UnsupportedError",
+    "WorkbenchError",
+    "array",
+    "backward",
+    "device",
+    "grad",
+    "gradients",
+    "hessian",
+    "hvp",
+    "is_recording",
+    "is_training",
+    "jacobian",
+    "jvp",
+    "mark",
+    "pause",
+    "predict_mode",
+    "record",
+    "set_memory_limit",
+    "show",
+    "to_dot",
+    "to_svg",
+    "trace",
+    "train_mode",
+    "value_and_grad",
+    "variable",
+    "variables",
+    "vjp",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _LAZY_MODULES:
+        return importlib.import_module(f"workbench.{name}")
+    if name in _LAZY_NAMES:
+        return getattr(importlib.import_module(f"workbench.{_LAZY_NAMES[name]}"), name)
+    raise AttributeError(f"module 'workbench' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
+
+
+def show(obj: Any, dock: bool = False) -> Any:
+    """The widget for a tape, array or stepper. `dock` puts it in a side panel of JupyterLab."""
+    return jupyter().show(obj, dock)
+
+
+def load_ipython_extension(shell: Any) -> None:
+    """`%load_ext workbench` adds `%%record` and `%record on` / `%record off`."""
+    jupyter().load_ipython_extension(shell)

@@ -1,0 +1,272 @@
+"""`wb.Array`: a handle on a value that is never overwritten, and on that value's history.
+
+Operators and NumPy's methods are attached in `workbench.ops.methods`.
+"""
+
+import operator
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from workbench.core import devices
+from workbench.core.errors import ConversionError, GraphError, ShapeError
+from workbench.core.memory import UNHELD, Log
+from workbench.core.modes import state
+from workbench.core.node import Lost, Node
+from workbench.core.op import Value
+from workbench.core.variables import Variable
+from workbench.core.versions import restored
+
+
+class Storage:
+    """What an array needs once it is a variable, has views, or is written to."""
+
+    __slots__ = ("log", "piecewise", "positions", "variable", "version")
+
+    def __init__(self) -> None:
+        self.variable: Variable | None = None
+        self.version = 0  # counts writes, so that views know when to catch up
+        self.piecewise = False  # parts of it are being written, in place where that is safe
+        self.positions: Value = None  # its flat indices, through which views find their entries
+        self.log: Log = UNHELD  # where the latest write was recorded
+
+
+class Array:
+    """An array whose ops can be recorded. Make one with `wb.array` or `wb.variable`."""
+
+    __slots__ = ("__weakref__", "_node", "_storage", "_value")
+
+    _value: Value
+    _node: Node | None  # None for a constant
+    _storage: Storage | None
+
+    storage = "dense"
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+        def __getitem__(self, index: Any) -> "Array": ...
+        def __setitem__(self, index: Any, value: Any) -> None: ...
+
+    @staticmethod
+    def wrap(value: Value, node: Node | None = None) -> "Array":
+        """A handle on a raw value, which nobody may write to afterwards."""
+        array = Array()
+        array._value, array._node, array._storage = value, node, None
+        return array
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._value.shape  # type: ignore[no-any-return]
+
+    @property
+    def dtype(self) -> Any:
+        return self._value.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self._value.shape)
+
+    @property
+    def device(self) -> str:
+        return devices.device_of(self._value)
+
+    def __len__(self) -> int:
+        return len(self._value)
+
+    def __iter__(self) -> Iterator["Array"]:
+        return (self[row] for row in range(len(self)))
+
+    def __hash__(self) -> int:
+        # Scalars hash by value, as NumPy's do, so that `words[np.argmax(p)]` finds its key.
+        return hash(self._value) if isinstance(self._value, np.generic) else id(self)
+
+    # Gradients
+
+    @property
+    def _variable(self) -> Variable | None:
+        return self._storage.variable if self._storage else None
+
+    @property
+    def grad(self) -> "Array | None":
+        """The gradient from the latest backward, as a constant array, or None."""
+        if variable := self._variable:
+            return variable.current_grad()
+        node = self._node
+        if type(node) is Lost:
+            raise lost_history(node, "It has no gradient")
+        grad = restored(getattr(node, "grad", None))
+        return None if grad is None else gradient_array(grad, self._value)
+
+    @grad.setter
+    def grad(self, grad: Any) -> None:
+        variable = self._require_variable("grad")
+        if grad is not None:
+            value = grad._value if isinstance(grad, Array) else np.array(grad)
+            if value.shape != self.shape:
+                raise ShapeError(f"A gradient of shape {value.shape} does not fit {self.shape}.")
+            grad = Array.wrap(devices.move(value.astype(self.dtype, copy=False), self.device))
+        variable.set_grad(grad)
+
+    def zero_grad(self) -> None:
+        """Set `grad` to None."""
+        if variable := self._variable:
+            variable.set_grad(None)
+        elif self._node is not None:
+            self._node.grad = None
+
+    @property
+    def grad_req(self) -> str:
+        """Whether backward replaces `grad` ("write"), adds to it ("add") or skips it ("null")."""
+        return self._variable.grad_req if self._variable else "null"
+
+    @grad_req.setter
+    def grad_req(self, grad_req: str) -> None:
+        variable = self._require_variable("grad_req")
+        variable.request(grad_req)
+        if (grad_req == "null") != (self._node is None):
+            self._node = variable.leaf(self._value)
+            storage_of(self).version += 1
+
+    def _require_variable(self, attribute: str) -> Variable:
+        if self._variable is None:
+            raise TypeError(f"Only a variable's {attribute} can be set. Make one with wb.variable.")
+        return self._variable
+
+    # Explicit exits from the graph
+
+    def numpy(self) -> Value:
+        """The present value as a read-only NumPy array. Copy it to change it."""
+        return devices.host_view(self._value)
+
+    def item(self, *index: Any) -> Any:
+        return self._value.item(*index)
+
+    def detach(self) -> "Array":
+        """A constant with the present value."""
+        return Array.wrap(self._value)
+
+    # Implicit exits, which must not drop a gradient
+
+    def _exit(self, attempt: str, spelling: str) -> Value:
+        recording, node = state.recording, self._node
+        if recording is None or node is None or (recording.private and type(node) is Lost):
+            return self._value
+        if type(node) is Lost:
+            raise lost_history(node)
+        raise ConversionError(f"{attempt} would drop the gradient of a tracked array. {spelling}")
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Value:
+        value = self._exit(
+            "Converting to a plain NumPy array",
+            "To keep it, use `from workbench import numpy as np`, whose arrays and lists can hold "
+            "tracked values; or use wb.array(...) for np.array(...) and for buffers, and `a @ x` "
+            "for a.dot(x). To leave the graph on purpose, use x.numpy() or x.detach().",
+        )
+        return np.asarray(devices.host_view(value), dtype=dtype, copy=copy)
+
+    def _as_number(self) -> Value:
+        return self._exit(
+            "Converting to a Python number, as float(x), math functions, '%f' and plain[i] = x do,",
+            "To keep it, use NumPy's functions (np.sin for math.sin) and make buffers with "
+            "wb.array(...) or `from workbench import numpy as np`. For just the number, use "
+            "x.item() or an f-string.",
+        )
+
+    def __float__(self) -> float:
+        return float(self._as_number())
+
+    def __complex__(self) -> complex:
+        return complex(self._as_number())
+
+    def tolist(self) -> Any:
+        return self._exit("tolist()", "Use list(x) to keep it, or x.numpy().tolist().").tolist()
+
+    def __dlpack__(self, **options: Any) -> Any:
+        value = self._exit("Exporting through DLPack", "Export x.detach() instead.")
+        # A copy, because some importers write through a read-only capsule.
+        return np.copy(value).__dlpack__(**options)
+
+    def __dlpack_device__(self) -> Any:
+        return self._value[...].__dlpack_device__()
+
+    def __int__(self) -> int:
+        return int(self._value)
+
+    def __index__(self) -> int:
+        return operator.index(self._value)
+
+    def __bool__(self) -> bool:
+        return bool(self._value)
+
+    def __format__(self, specification: str) -> str:
+        return format(self._value, specification)
+
+    def __str__(self) -> str:
+        return str(self._value)
+
+    def __repr__(self) -> str:
+        kind = "variable" if self._variable else "array"
+        values = np.array_repr(np.asarray(devices.move(self._value, "cpu")))
+        text = f"wb.{kind}{values.removeprefix('array')}".replace(
+            "\n", "\n" + " " * (len(kind) - 2)
+        )
+        return text if self.device == "cpu" else f"{text[:-1]}, device={self.device!r})"
+
+
+def raw(value: Value) -> Value:
+    return value._value if isinstance(value, Array) else value
+
+
+def storage_of(array: Array) -> Storage:
+    if array._storage is None:
+        array._storage = Storage()
+    return array._storage
+
+
+def public_gradient(grad: Value) -> Value:
+    """Convert between the engine's gradients and the user's, in either direction.
+
+    The engine passes the conjugate of the direction of steepest ascent. With that, the rule of a
+    holomorphic op is the same for complex numbers as for real ones.
+    """
+    return np.conjugate(grad) if grad.dtype.kind == "c" else grad
+
+
+def gradient_array(grad: Value, like: Value) -> Array:
+    """The engine's gradient for the value `like`, as a handle of its own for the user."""
+    grad = public_gradient(grad)
+    value = raw(grad)
+    if isinstance(value, np.generic):
+        value = value if isinstance(like, np.generic) else np.asarray(value)
+    elif 0 in value.strides:
+        value = value.copy()  # a broadcast view
+    return Array.wrap(value, grad._node if isinstance(grad, Array) else None)
+
+
+def lost_history(node: Node, consequence: str = "Its gradient would be lost") -> GraphError:
+    return GraphError(
+        f"This array comes from {node.describe()}, which was computed from a variable while "
+        f"recording was off. {consequence}. Move that line inside `with wb.record():`, or call "
+        ".detach() to use the array as a constant. To update a variable, write `W -= ...` and "
+        "not `W = W - ...`."
+    )
+
+
+def history_of(array: Array) -> Node:
+    """The node of an array that the user wants to differentiate or look into."""
+    if not isinstance(array, Array):
+        raise TypeError(
+            f"Expected a wb.Array computed inside `with wb.record():`, got {type(array).__name__}."
+        )
+    node = array._node
+    if type(node) is Lost:
+        raise lost_history(node, "There is no graph to go back through")
+    if node is None:
+        raise GraphError(
+            "This array is a constant: no variable that wants a gradient went into it while "
+            "recording. Make the inputs with wb.variable and compute it inside `with wb.record():`"
+            ", not under wb.pause() or after .detach()."
+        )
+    return node

@@ -1,0 +1,187 @@
+"""Running an op on arrays: unwrap the operands, compute, record, and wrap the result."""
+
+from collections.abc import Sequence
+from sys import _getframe
+from typing import Any
+
+import numpy as np
+
+from workbench.core import devices
+from workbench.core.array import Array, lost_history
+from workbench.core.errors import DeviceError, ShapeError, UnsupportedError
+from workbench.core.modes import state
+from workbench.core.node import Lost, Node
+from workbench.core.op import Kind, Op, Value
+from workbench.core.recording import Recording
+from workbench.core.shares import OutputShare
+from workbench.core.sites import Call, user_frame
+from workbench.core.versions import snapshot
+
+ndarray = np.ndarray
+SCALARS = frozenset({bool, int, float, complex, np.float32, np.float64, np.int64})
+Parents = tuple[Node | None, ...]
+
+
+def contains_array(data: Any) -> bool:
+    """Whether `data` is a `wb.Array` or nested lists with one inside."""
+    if isinstance(data, list | tuple):
+        return not SCALARS.issuperset(map(type, data)) and any(map(contains_array, data))
+    return isinstance(data, Array)
+
+
+def as_operand(data: Any) -> Value:
+    """`data` as a `wb.Array`, a plain numeric array or a number. Lists keep their history."""
+    if isinstance(data, Array | np.number | np.bool) or type(data) in SCALARS:
+        return data
+    if contains_array(data):
+        return np.stack([as_array(item) for item in data])
+    if isinstance(data, np.matrix) or (isinstance(data, ndarray) and hasattr(data, "mask")):
+        raise UnsupportedError(
+            f"A {type(data).__name__} has its own arithmetic, which workbench does not follow. "
+            "Convert it first, with np.asarray(matrix) or masked.filled(value)."
+        )
+    plain = data if devices.on_gpu(data) else np.asarray(data)
+    if plain.dtype.kind not in "biufc":
+        raise UnsupportedError(
+            f"Expected numbers, but got a {type(data).__name__} with dtype {plain.dtype}. Convert "
+            "it to a numeric array first, for example with .astype(float)."
+        )
+    return plain
+
+
+def as_array(data: Any) -> Value:
+    """Like `as_operand`, but a Python number also gets a shape and a dtype."""
+    operand = as_operand(data)
+    return operand if hasattr(operand, "shape") else np.asarray(operand)
+
+
+def unrecorded(parents: Sequence[Node | None]) -> Node | None:
+    """The history of a result that is computed while recording is off."""
+    if state.paused or not any(parents):
+        return None
+    for parent in parents:
+        if type(parent) is Lost:
+            return parent  # the line to blame is the first one
+    frame = user_frame(_getframe(2))
+    lost = Lost()
+    lost.call, lost.offset = Call(frame.f_code), frame.f_lasti
+    return lost
+
+
+def usable(parents: Parents, recording: Recording) -> Parents:
+    """The parents of a recorded op, none of which may have lost its history."""
+    for parent in parents:
+        if type(parent) is Lost:
+            if not recording.private:
+                raise lost_history(parent)
+            # A transform differentiates only its own arguments, so anything older is a constant.
+            return tuple(None if type(each) is Lost else each for each in parents)
+    return parents
+
+
+def saved_operands(
+    op: Op, operands: Sequence[Value], values: Sequence[Value], parents: Parents, held: bool
+) -> list[Value]:
+    """The raw operands to keep. A plain array is copied, for its owner may write to it later."""
+    saved = list(values)
+    for index, operand in enumerate(operands):
+        if (type(operand) is ndarray or devices.on_gpu(operand)) and (
+            held or op.is_read(index, parents)
+        ):
+            saved[index] = snapshot(values[index])
+    return saved
+
+
+def on_one_device(operands: Sequence[Value], values: list[Value]) -> list[Value]:
+    """Plain operands follow the `wb.Array`s, which must agree."""
+    if not any(map(devices.on_gpu, values)):
+        return values
+    places = {operand.device for operand in operands if isinstance(operand, Array)}
+    if len(places) > 1:
+        raise DeviceError(
+            f"These arrays are on {' and '.join(sorted(places))}. Move one with x.to(device)."
+        )
+    (place,) = places
+    return [value if np.isscalar(value) else devices.move(value, place) for value in values]
+
+
+def apply(op: Op, args: tuple[Any, ...]) -> Value:
+    """Run `op`. With no `wb.Array` among its operands this is just its forward function."""
+    if op.joint:
+        operands, parameters = args[0], args[1:]
+    else:
+        operands, parameters = args[: len(op.rules)], args[len(op.rules) :]
+    if not contains_array(operands):
+        return op.forward(*args)
+
+    operands = [x if isinstance(x, Array) else as_operand(x) for x in operands]
+    values = on_one_device(operands, [x._value if isinstance(x, Array) else x for x in operands])
+    try:
+        value = op.forward(values, *parameters) if op.joint else op.forward(*values, *parameters)
+    except ValueError as error:
+        _explain_shapes(op, values, error)
+        raise
+
+    parents = tuple([x._node if isinstance(x, Array) else None for x in operands])
+    if None in op.rules:
+        parents = tuple([rule and p for rule, p in zip(op.rules, parents, strict=True)])
+    several = isinstance(value, tuple)
+    results = value if several else (value,)
+    recording, node = state.recording, None
+    if any(parents) and any(map(is_differentiable, results)):
+        if recording is None:
+            node = unrecorded(parents)
+        elif any(parents := usable(parents, recording)):
+            saved = saved_operands(op, operands, values, parents, recording.log.open is not None)
+            nbytes = sum([getattr(each, "nbytes", 0) for each in (*values, *results)])
+            recorded = Outputs(value) if several else value
+            node = recording.add(op, recorded, (*saved, *parameters), parents, nbytes)
+    return wrap_outputs(value, node) if several else Array.wrap(value, node)
+
+
+def is_differentiable(value: Value) -> bool:
+    return value.dtype.kind in "fc"
+
+
+class Outputs(tuple[Value, ...]):
+    """The value of a node with several results. Each one is picked out by an `OUTPUT` node."""
+
+    __slots__ = ()
+    shape = dtype = None
+
+
+OUTPUT = Op(
+    "output",
+    lambda outputs, index: outputs[index],
+    lambda g, _out, _outputs, index: OutputShare(index, g),
+    listed=False,
+)
+
+
+def wrap_outputs(values: tuple[Value, ...], node: Node | None) -> tuple[Array, ...]:
+    recording = state.recording
+    arrays = []
+    for index, value in enumerate(values):
+        history = node if is_differentiable(value) else None
+        if history is not None and recording is not None:
+            history = recording.add(OUTPUT, value, (node, index), (node,), value.nbytes)
+        arrays.append(Array.wrap(value, history))
+    return tuple(arrays)
+
+
+def _explain_shapes(op: Op, values: list[Value], error: ValueError) -> None:
+    """Add the way out to NumPy's two most common complaints."""
+    if op.kind is Kind.ELEMENTWISE and "broadcast" in str(error):
+        advice = (
+            "They could not be broadcast together: counted from the right, sizes must be equal "
+            "or 1. Line them up with reshape, .T or x[:, None]."
+        )
+    elif op.name == "matmul":
+        advice = (
+            "Both need at least one axis, and the last size of the first must equal the "
+            "second-to-last (or only) size of the second. Transpose or reshape one of them."
+        )
+    else:
+        return
+    shapes = " and ".join(str(np.shape(value)) for value in values)
+    raise ShapeError(f"Shape mismatch in {op.name}: {shapes}. {advice}") from error

@@ -1,0 +1,268 @@
+"""The one backward engine. It serves `backward`, `gradients`, the transforms and the Stepper."""
+
+from collections.abc import Callable, Collection
+from heapq import heappop, heappush
+from typing import Any
+
+import numpy as np
+
+from workbench.core.array import Array, raw
+from workbench.core.dispatch import Outputs, wrap_outputs
+from workbench.core.errors import GraphError
+from workbench.core.memory import MARKED
+from workbench.core.node import Leaf, Node
+from workbench.core.op import Kind, Value
+from workbench.core.shares import OutputShare, Passed, Scattered, Selected
+from workbench.core.sums import GradientSum, fit, fit_mask, keep, spread
+from workbench.core.variables import Step
+
+_DENSE = frozenset({np.ndarray, np.float32, np.float64})
+# Above this size a gradient with several shares gets a buffer, and is added up in place.
+_IN_PLACE_FROM_BYTES = 16384
+
+
+class BackwardPass:
+    """Carries gradients from some heads to the leaves, newest node first.
+
+    A node is always newer than its parents, so by the time it is reached every consumer has
+    delivered its share. No sorting and no recursion is needed, only a heap.
+    """
+
+    def __init__(
+        self,
+        seeds: list[tuple[Node, Value]],
+        *,
+        oldest: int = 0,
+        wanted: Collection[Node] = (),
+        free: bool = False,
+        tracked: bool = False,
+        observer: Callable[[Node, Any, Value], None] | None = None,
+    ) -> None:
+        self.oldest = oldest  # nodes before this cannot lead to anything that is wanted
+        self.wanted = wanted  # inner nodes whose gradient is asked for
+        self.free = free  # free each node once it is passed, unless a tape holds it
+        self.tracked = tracked  # run the rules on `wb.Array`s, so that they are recorded in turn
+        self.observer = observer  # is told (target, share, sum so far) at each delivery
+
+        self.pending: dict[Node, Any] = {}  # gradients so far; in the end, those of the leaves
+        self.queue: list[tuple[int, Node]] = []
+        self.kept: dict[Node, Value] = {}  # final gradients of held, marked and wanted nodes
+        self._newest = max((head.order for head, _seed in seeds), default=0)
+        self._check_from = Step.latest_end
+        for head, seed in seeds:
+            self._route(head, seed, None, None)
+
+    def run(self, limit: int = -1) -> None:
+        """Apply the rules of `limit` nodes, or of all."""
+        # An infinite or NaN gradient is an answer, and one in an unselected branch is discarded.
+        with np.errstate(all="ignore"):
+            self._run(limit)
+        if not self.queue:
+            for node in self.pending:
+                if node.args is None:
+                    raise _freed(node)
+
+    def _run(self, limit: int) -> None:
+        pending, queue, kept, oldest, free = (
+            self.pending, self.queue, self.kept, self.oldest, self.free,
+        )  # fmt: skip
+        check_from = self._check_from
+        simple = not (self.tracked or self.observer or self.wanted)
+        while queue and limit:
+            limit -= 1
+            node = heappop(queue)[1]
+            if node.order < check_from:
+                check_from = self._check_from = -1
+                self._check_steps(node)
+            g = pending.pop(node)
+            args = node.args
+            if args is None:
+                raise _freed(node)
+            op = node.op
+
+            if simple and type(g) in _DENSE and op.joint is None:
+                # The common case, which is `_visit` with nothing to decide.
+                if node.holder is not None:
+                    kept[node] = g
+                position = 0
+                for parent in node.parents:
+                    if parent is not None and parent.order >= oldest:
+                        share = op.rules[position](g, node.value, *args)
+                        if type(share) not in _DENSE:
+                            self._route(parent, share, None, g)
+                        else:
+                            if share.shape != parent.shape or share.dtype is not parent.dtype:
+                                share = fit(share, parent)
+                            if parent not in pending:
+                                pending[parent] = share
+                                if parent.parents:
+                                    heappush(queue, (-parent.order, parent))
+                            elif (
+                                type(earlier := pending[parent]) in _DENSE
+                                and share.nbytes < _IN_PLACE_FROM_BYTES
+                            ):
+                                pending[parent] = earlier + share
+                            else:
+                                self._sum_for(parent).add(share, None)
+                    position += 1  # noqa: SIM113  (`enumerate` is measurably slower)
+            else:
+                self._visit(node, g, args)
+
+            if free and (node.holder is None or node.holder is MARKED):
+                node.args = node.value = None
+                node.parents = ()
+
+    def _visit(self, node: Node, total: Any, args: tuple[Any, ...]) -> None:
+        """Apply one node's rules, and send the shares to its parents."""
+        op, out = node.op, node.value
+        g, mask = total, None
+        if type(total) is GradientSum:
+            g, mask = total.value, total.mask
+            # Writes are passed over, since they must cost no more than the entries they touch.
+            if type(mask) is np.ndarray and not op.joint and mask.all():
+                mask = None
+        if type(total) is not dict and (node.holder is not None or node in self.wanted):
+            self.kept[node] = total.frozen() if type(total) is GradientSum and op.joint else g
+
+        parents = node.parents
+        wanted = [parent is not None and parent.order >= self.oldest for parent in parents]
+        if not any(wanted):
+            return
+        if self.tracked:
+            out, args = _with_history(node, args)
+        shares = shares_of(node, g, out, args, wanted)
+
+        masks: list[Any] = [mask] * len(parents)
+        if mask is not None:
+            if op.kind is Kind.MOVEMENT:
+                masks = shares_of(node, mask, None, node.args or (), wanted)
+            elif op.kind is Kind.REDUCTION:
+                masks = [spread(mask, args[0].shape, *args[1:3])]
+        for parent, share, share_mask in zip(parents, shares, masks, strict=True):
+            if parent is not None and share is not None and parent.order >= self.oldest:
+                if share_mask is not None and not op.linear and type(share) is not Selected:
+                    share = keep(share, share_mask)
+                self._route(parent, share, share_mask, total)
+
+    def _route(self, parent: Node, share: Any, mask: Any, total: Any) -> None:
+        """Deliver any kind of share. `total` is the gradient that it was computed from."""
+        kind = type(share)
+        if kind is Scattered:
+            self._sum_for(parent).scatter(parent, share.index, share.g, mask and mask.g)
+        elif kind is Selected:
+            selected = raw(share.mask)
+            if mask is not None:
+                selected = selected & (mask.g if type(mask) is Selected else mask)
+            self._deliver(parent, keep(share.g, selected), selected)
+            return
+        elif kind is Passed:
+            total = total if type(total) is GradientSum else GradientSum(total)
+            if share.cleared is not Passed.NOTHING:
+                total.clear(share.cleared)
+            share = total.frozen() if self.observer else None
+            earlier = self._sum_for(parent)
+            if earlier.value is not None:
+                total.add(earlier.value, earlier.mask)
+            if not parent.op.carries_mask:
+                total.mask = None
+            self.pending[parent] = total
+        elif kind is OutputShare:
+            if parent not in self.pending:
+                self._enqueue(parent, {})
+            outputs = self.pending[parent]
+            earlier = outputs.get(share.index)
+            outputs[share.index] = share.g if earlier is None else earlier + share.g
+            return
+        elif share is not None:
+            self._deliver(parent, share, mask)
+            return
+        if self.observer:
+            self.observer(parent, share, self.pending[parent].frozen())
+
+    def _deliver(self, parent: Node, share: Value, mask: Value) -> None:
+        if self.tracked and not isinstance(share, Array):
+            share = Array.wrap(share)
+        if mask is not None:
+            wants_mask = parent.op.carries_mask
+            mask = fit_mask(mask, share.shape, parent.shape) if wants_mask else None
+        share = fit(share, parent)
+        if mask is None and parent not in self.pending and not self.observer:
+            self._enqueue(parent, share)
+            return
+        total = self._sum_for(parent)
+        total.add(share, mask)
+        if self.observer:
+            self.observer(parent, share, total.frozen())
+
+    def _enqueue(self, node: Node, total: Any) -> None:
+        self.pending[node] = total
+        if node.parents:
+            heappush(self.queue, (-node.order, node))
+
+    def _sum_for(self, node: Node) -> GradientSum:
+        total = self.pending.get(node)
+        if total is None:
+            total = GradientSum()
+            self._enqueue(node, total)
+        elif type(total) is not GradientSum:
+            total = self.pending[node] = GradientSum(total)
+        return total
+
+    def leaf_gradients(self) -> dict[Node, Value]:
+        return {
+            leaf: total.value if type(total) is GradientSum else total
+            for leaf, total in self.pending.items()
+        }
+
+    def _check_steps(self, first: Node) -> None:
+        """Refuse to go back into a training step whose variables have since been updated."""
+        consumers: dict[Node, Node | None] = dict.fromkeys([first, *self.pending])
+        unseen = list(consumers)
+        while unseen:
+            node = unseen.pop()
+            ended_at = node.step.ended_at if type(node) is Leaf and node.step else None
+            if ended_at is not None and ended_at < self._newest:
+                while (consumer := consumers[node]) and consumer.order < ended_at:
+                    node = consumer
+                raise GraphError(
+                    f"Backward reached into an earlier training step through {node.describe()}. "
+                    "The variables have been updated since that was computed. Call .detach() on "
+                    "an array that you carry from step to step, as in `h = h.detach()`."
+                )
+            for parent in node.parents:
+                if parent is not None and parent.order >= self.oldest and parent not in consumers:
+                    consumers[parent] = node
+                    unseen.append(parent)
+
+
+def shares_of(
+    node: Node, g: Any, out: Value, args: tuple[Any, ...], wanted: list[bool]
+) -> list[Any]:
+    op, count = node.op, len(wanted)
+    if op.joint:
+        return list(op.joint(g, out, args[:count], wanted, *args[count:]))
+    return [
+        rule(g, out, *args) if want else None for rule, want in zip(op.rules, wanted, strict=True)
+    ]
+
+
+def _with_history(node: Node, args: tuple[Any, ...]) -> tuple[Value, tuple[Any, ...]]:
+    """A node's result and operands as tracked arrays, so that a rule can be differentiated."""
+    operands = [
+        Array.wrap(value, parent) if hasattr(value, "nbytes") else value
+        for value, parent in zip(args, node.parents, strict=False)
+    ]
+    out = None
+    if node.op.reads_result:
+        several = type(node.value) is Outputs
+        out = wrap_outputs(node.value, node) if several else Array.wrap(node.value, node)
+    return out, (*operands, *args[len(operands) :])
+
+
+def _freed(node: Node) -> GraphError:
+    return GraphError(
+        f"The graph behind {node.describe()} was freed by an earlier backward. To go through it "
+        "again, hold the tape (`with wb.record() as tape:`, within the memory limit) or pass "
+        "retain_graph=True. If the array is carried over from an earlier training step, call "
+        ".detach() on it."
+    )

@@ -1,0 +1,38 @@
+"""The errors that workbench raises where going on would give a wrong answer."""
+
+import sys
+
+from workbench.core.sites import Source, user_frame
+
+
+class WorkbenchError(Exception):
+    """Base class. The message ends with the user's line, so that it stands on its own."""
+
+    def __init__(self, message: str) -> None:
+        frame = user_frame(sys._getframe(1))
+        where = Source.at(frame.f_code, frame.f_lasti)
+        super().__init__(f"{message}\n  at {where}")
+
+    def __reduce__(self) -> tuple[object, ...]:
+        # Skip __init__, which would append a second location in the receiving process.
+        return type(self).__new__, (type(self), *self.args)
+
+
+class ConversionError(WorkbenchError, TypeError):
+    """A tracked array was about to become a plain one and lose its gradient."""
+
+
+class UnsupportedError(WorkbenchError, TypeError):
+    """A call that workbench cannot differentiate."""
+
+
+class GraphError(WorkbenchError, RuntimeError):
+    """The history that a gradient needs was never recorded, or is gone."""
+
+
+class ShapeError(WorkbenchError, ValueError):
+    """Shapes that do not fit together."""
+
+
+class DeviceError(WorkbenchError, RuntimeError):
+    """A device that is missing, or arrays on different devices."""

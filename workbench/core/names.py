@@ -1,0 +1,103 @@
+"""Names for recorded values, read from the user's source: `h = np.tanh(z)` names its op `h`."""
+
+import ast
+import linecache
+from collections.abc import Iterator
+from functools import lru_cache
+from types import CodeType
+
+from workbench.core.sites import position
+
+# An instruction is matched to its syntax by where both end, and by its start if that is
+# ambiguous: for a method call spread over lines, Python moves the start to the method's name.
+_End = tuple[int | None, int | None]
+_Syntax = ast.expr | ast.stmt
+_RECORDING_SYNTAX = (ast.BinOp, ast.UnaryOp, ast.Call, ast.Subscript, ast.Attribute, ast.AugAssign)
+# Stands for the target of an expression that its function returns.
+_RETURNED = ast.Constant("returned")
+
+
+class _ParsedFile:
+    def __init__(self, text: str) -> None:
+        self.ending_at: dict[_End, list[_Syntax]] = {}
+        self.targets: dict[_Syntax, ast.expr] = {}
+        try:
+            tree = ast.parse(text)
+        except SyntaxError:  # the file was edited after it was imported
+            return
+        for syntax in ast.walk(tree):
+            if isinstance(syntax, _RECORDING_SYNTAX):
+                end = (syntax.end_lineno, syntax.end_col_offset)
+                self.ending_at.setdefault(end, []).append(syntax)
+            self.targets.update(_assignments(syntax))
+
+
+def _assignments(syntax: ast.AST) -> Iterator[tuple[_Syntax, ast.expr]]:
+    """Pairs of an expression and the target that receives it."""
+    match syntax:
+        case ast.Assign(targets=[target, *_], value=value):
+            yield from _pair(target, value)
+        case ast.AnnAssign(target=target, value=value) | ast.NamedExpr(target, value) if value:
+            yield from _pair(target, value)
+        case ast.AugAssign(target=target):
+            yield syntax, target
+        case ast.Subscript(ctx=ast.Store()):
+            yield syntax, syntax
+        case ast.Return(value=value) | ast.Lambda(body=value) if value:
+            yield from _pair(_RETURNED, value)
+
+
+def _pair(target: ast.expr, value: ast.expr) -> Iterator[tuple[_Syntax, ast.expr]]:
+    match target, value:
+        case ast.Tuple(targets), ast.Tuple(values) if len(targets) == len(values):
+            for each_target, each_value in zip(targets, values, strict=True):
+                yield from _pair(each_target, each_value)
+        case _, ast.IfExp(body=body, orelse=orelse):
+            yield from _pair(target, body)
+            yield from _pair(target, orelse)
+        case _:
+            yield value, target
+
+
+@lru_cache(maxsize=256)
+def _parse(text: str) -> _ParsedFile:
+    return _ParsedFile(text)
+
+
+@lru_cache(maxsize=65536)
+def _lookup(file: str, code: CodeType, offset: int) -> tuple[_Syntax | None, ast.expr | None]:
+    """The syntax of an instruction and its target. Code objects compare without their file."""
+    parsed = _parse("".join(linecache.getlines(file)))
+    line, last_line, column, last_column = position(code, offset)
+    if line is None or column is None:
+        return None, None
+    around = [
+        syntax
+        for syntax in parsed.ending_at.get((last_line, last_column), ())
+        if (syntax.lineno, syntax.col_offset) <= (line, column)
+    ]
+    innermost = max(around, key=lambda syntax: (syntax.lineno, syntax.col_offset), default=None)
+    return innermost, parsed.targets.get(innermost) if innermost else None
+
+
+def syntax_at(code: CodeType, offset: int) -> _Syntax | None:
+    """The expression or statement that the instruction at `offset` belongs to."""
+    return _lookup(code.co_filename, code, offset)[0]
+
+
+def assigned_name(code: CodeType, offset: int, output: int = 0, outputs: int = 1) -> str | None:
+    """The name given to result number `output` of the instruction at `offset`, if any."""
+    target = _lookup(code.co_filename, code, offset)[1]
+    if isinstance(target, ast.Tuple | ast.List):
+        target = target.elts[output] if len(target.elts) == outputs else None
+    while isinstance(target, ast.Subscript):
+        target = target.value
+    match target:
+        case ast.Name(id=name) | ast.Attribute(attr=name) if name != "_":
+            return name
+    return None
+
+
+def is_returned(code: CodeType, offset: int) -> bool:
+    """Whether the result of the instruction at `offset` is what its function returns."""
+    return _lookup(code.co_filename, code, offset)[1] is _RETURNED

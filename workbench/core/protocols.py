@@ -1,0 +1,240 @@
+"""NumPy's dispatch protocols: how `np.tanh(x)` and `np.sum(x)` find their way to ops."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from sys import _getframe
+from typing import Any, TypeVar
+
+import numpy as np
+
+from workbench.core import devices
+from workbench.core.array import Array, lost_history, raw
+from workbench.core.dispatch import as_array, unrecorded
+from workbench.core.errors import UnsupportedError
+from workbench.core.modes import state
+from workbench.core.node import Lost
+from workbench.core.op import Op, Value
+from workbench.core.sites import LibraryCall
+from workbench.core.trees import leaves, map_leaves
+from workbench.core.views import new_view
+from workbench.core.writes import overwrite
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# NumPy's functions and their implementations here.
+FUNCTIONS: dict[Any, Callable[..., Any]] = {}
+# Each ufunc's plain call, as `call(*inputs, depth)`, and its methods, keyed by (ufunc, "reduce").
+UFUNCS: dict[Any, Callable[..., Any]] = {}
+# Functions that declare more ufuncs once their library has been imported by the user.
+LATE_UFUNCS: list[Callable[[], None]] = []
+
+
+def one_call(function: Function, name: str | None = None) -> Function:
+    """Make the ops that `function` records show as the one call that the user made."""
+    shown = name or function.__name__
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        recording = state.recording
+        if recording is None or recording.library_call is not None:
+            return function(*args, **kwargs)
+        frame = _getframe(1)
+        if frame is not recording.frame:
+            frame = recording.enter(frame)
+        recording.library_offset = frame.f_lasti
+        group = LibraryCall(shown, recording.call)
+        try:
+            recording.library_call = group
+            result = function(*args, **kwargs)
+        finally:
+            recording.library_call = None
+        if isinstance(result, Array):
+            if result._node is not None:
+                group.outputs = (result._node.order,)
+        else:
+            nodes = [getattr(each, "_node", None) for each in leaves(result)]
+            group.outputs = tuple([getattr(node, "order", -1) for node in nodes])
+        if recording.log.watchers:
+            recording.log.notify("op")
+        return result
+
+    return call  # type: ignore[return-value]
+
+
+def implements(*numpy_functions: Any) -> Callable[[Function], Function]:
+    """Declare a function to be what NumPy's functions, or ufuncs, do for `wb.Array`s.
+
+    It takes NumPy's parameters under NumPy's names, but for `out`, which is handled here. For an
+    option that it cannot differentiate, it raises NotImplementedError with the option's name.
+    """
+
+    def declare(function: Function) -> Function:
+        for numpy_function in numpy_functions:
+            call = one_call(function, numpy_function.__name__)
+            if isinstance(numpy_function, np.ufunc):
+                UFUNCS[numpy_function] = lambda *args, call=call: call(*args[:-1])
+            else:
+                FUNCTIONS[numpy_function] = call
+        return function
+
+    return declare
+
+
+def array_function(_self: Array, function: Any, _types: Any, args: Any, kwargs: Any) -> Any:
+    implementation = FUNCTIONS.get(function)
+    if implementation is None:
+        return call_numpy(function, args, kwargs)
+    out = kwargs.pop("out", None) if kwargs else None
+    try:
+        result = implementation(*args, **kwargs)
+    except NotImplementedError as option:
+        result = call_numpy(function, args, kwargs, f" with {option}")
+    except TypeError:
+        mismatch = _signature_mismatch(implementation, args, kwargs)
+        if mismatch is None:
+            raise
+        result = call_numpy(function, args, kwargs, f" with these arguments ({mismatch})")
+    return result if out is None else store(out, result)
+
+
+def _signature_mismatch(function: Callable[..., Any], args: Any, kwargs: Any) -> str | None:
+    try:
+        inspect.signature(function).bind(*args, **kwargs)
+    except TypeError as error:
+        return str(error)
+    return None
+
+
+def array_ufunc(_self: Array, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
+    if not kwargs and method == "__call__" and (call := UFUNCS.get(ufunc)):
+        return call(*inputs, 3)
+    return _ufunc_with_options(ufunc, method, inputs, kwargs)
+
+
+def _ufunc_with_options(ufunc: Any, method: str, inputs: Any, options: dict[str, Any]) -> Any:
+    if ufunc not in UFUNCS:
+        for declare in LATE_UFUNCS:
+            declare()
+    outs = options.pop("out", ())
+    casting = options.get("casting", "same_kind")
+    where = options.pop("where", True) if method == "__call__" else True
+    if not any(isinstance(each, Array) for each in inputs):
+        inputs = (Array.wrap(as_array(inputs[0]).copy()), *inputs[1:])  # only `out` is ours
+
+    if method == "outer" and ufunc.nin == 2:
+        first, second = map(as_array, inputs)
+        result = ufunc(first[(...,) + (None,) * second.ndim], second, **options)
+    elif method == "__call__" and ufunc in UFUNCS and options.keys() <= {"dtype", "casting"}:
+        if options.get("dtype") is not None and ufunc.types[-1][-1] != "?":
+            inputs = [as_array(each).astype(options["dtype"], casting=casting) for each in inputs]
+        # What `where` leaves out is computed too, so its warnings mean nothing.
+        with np.errstate(all=None if where is True else "ignore"):
+            result = UFUNCS[ufunc](*inputs, 2)
+    elif (call := UFUNCS.get((ufunc, method))) and not _signature_mismatch(call, inputs, options):
+        result = call(*inputs, **options)
+    else:
+        function = ufunc if method == "__call__" else getattr(ufunc, method)
+        result = call_numpy(function, inputs, options, f" with {[*options]}" if options else "")
+
+    if not outs:
+        return result if where is True else np.where(where, result, np.zeros_like(result))
+    stored = []
+    for out, each in zip(outs, result if ufunc.nout > 1 else (result,), strict=True):
+        if out is not None and method == "__call__" and each.shape != out.shape:
+            each = np.broadcast_to(each, np.broadcast_shapes(each.shape, out.shape))
+        if out is not None and where is not True:
+            each = np.where(where, each, out)
+        stored.append(each if out is None else store(out, each, casting))
+    return tuple(stored) if ufunc.nout > 1 else stored[0]
+
+
+def store(out: Value, result: Value, casting: Any = "same_kind") -> Value:
+    """Put a result in the `out` array that the user gave."""
+    if isinstance(out, Array):
+        overwrite(out, result, casting)
+        return out
+    if isinstance(result, Array):
+        result = result._exit(
+            "Writing into a plain NumPy array, as `plain += x` and `out=plain` do,",
+            "Write `total = total + x`, or make the buffer with wb.array(...) or "
+            "`from workbench import numpy as np`.",
+        )
+    np.copyto(out, result, casting=casting)
+    return out
+
+
+def call_numpy(function: Any, args: Any, kwargs: Any, option: str = "", flat: bool = False) -> Any:
+    """Run a NumPy function that has no rule, which is right as long as no gradient is at stake.
+
+    That is so if its result is not a float, or if it is `flat`: independent of the values.
+    """
+    arrays = [each for each in leaves((args, kwargs)) if isinstance(each, Array)]
+    parents = [] if flat else [each._node for each in arrays]
+    plain_args, plain_kwargs = map_leaves(_read_only, (args, kwargs))
+    if not arrays:  # hidden in a container that we do not look into
+        function = getattr(function, "_implementation", function)
+    result = function(*plain_args, **plain_kwargs)
+
+    recording = state.recording
+    at_stake = result is None or any(map(_is_float, leaves(result)))
+    if at_stake and recording is not None:
+        for parent in filter(None, parents):
+            if type(parent) is not Lost:
+                raise UnsupportedError(
+                    f"workbench cannot differentiate {_name(function)}{option}. Build it from the "
+                    "functions in docs/functions.md, or give it a gradient with wb.Function. If "
+                    "no gradient should pass through it, call it on x.detach()."
+                )
+            if not recording.private:
+                raise lost_history(parent)
+    history = unrecorded(parents) if recording is None else None
+    inputs = [each for each in leaves((plain_args, plain_kwargs)) if hasattr(each, "strides")]
+
+    def wrap(value: Any) -> Any:
+        if getattr(getattr(value, "dtype", None), "kind", "O") not in "biufc" or not hasattr(
+            value, "strides"
+        ):
+            return value
+        node = history if _is_float(value) else None
+        if value.shape and any(np.may_share_memory(value, each) for each in inputs):
+            if value is result and args and args[0] is arrays[0] and len(arrays) == 1:
+                rest = functools.partial(_call_on, function, plain_args[1:], plain_kwargs)
+                op = Op(_name(function), rest, _no_rule, view="read-only", listed=False)
+                return new_view(arrays[0], op, (), value, node)
+            value = value.copy()
+        return Array.wrap(value, node)
+
+    return map_leaves(wrap, result) if arrays else result
+
+
+def _call_on(function: Any, args: Any, kwargs: Any, first: Value) -> Value:
+    return function(first, *args, **kwargs)
+
+
+def _no_rule(_g: Value, _out: Value, _x: Value) -> Value:
+    raise UnsupportedError(
+        "A view that workbench cannot differentiate was taken of an array that later received "
+        "tracked values. Index the array instead."
+    )
+
+
+def _read_only(value: Any) -> Any:
+    """Raw values that a function which works in place cannot change behind our back."""
+    if isinstance(value, Array) and type(value._value) is np.ndarray:
+        return devices.host_view(value._value)
+    return raw(value)
+
+
+def _is_float(value: Any) -> bool:
+    if hasattr(value, "dtype") and isinstance(value.dtype, np.dtype):
+        return value.dtype.kind in "fcO"
+    return not isinstance(value, int | str | np.dtype | type)
+
+
+def _name(function: Any) -> str:
+    owner = getattr(function, "__self__", None)
+    if isinstance(owner, np.ufunc):
+        return f"{_name(owner)}.{function.__name__}"
+    module = getattr(function, "__module__", None)
+    return f"{module.replace('numpy', 'np')}.{function.__name__}" if module else function.__name__

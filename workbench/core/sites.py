@@ -1,0 +1,98 @@
+"""Where in the user's code an op was called.
+
+Recording stores only a `Call` and a bytecode offset. Lines and text are looked up on demand.
+"""
+
+import linecache
+import os
+import sys
+from dataclasses import dataclass
+from functools import lru_cache
+from types import CodeType, FrameType
+
+_LIBRARIES = frozenset({"workbench", "workbench_jupyter", "numpy", "contextlib", "copy"})
+
+Position = tuple[int | None, int | None, int | None, int | None]
+
+
+class Call:
+    """One invocation of one of the user's functions, or the top level of a cell or script."""
+
+    __slots__ = ("caller", "code", "offset")
+
+    def __init__(self, code: CodeType, caller: "Call | None" = None, offset: int = 0) -> None:
+        self.code = code
+        self.caller = caller
+        self.offset = offset  # of the instruction in the caller that made this call
+
+
+class LibraryCall:
+    """One call such as `np.var`, which may record several ops but shows as one."""
+
+    __slots__ = ("caller", "name", "outputs")
+
+    def __init__(self, name: str, caller: Call) -> None:
+        self.name = name
+        self.caller = caller
+        self.outputs: tuple[int, ...] = ()  # the `order` of each node that the user got back
+
+
+@lru_cache(maxsize=4096)
+def _is_library_module(name: str) -> bool:
+    return name.partition(".")[0] in _LIBRARIES
+
+
+def is_library(frame: FrameType) -> bool:
+    return _is_library_module(frame.f_globals.get("__name__") or "")
+
+
+def user_frame(frame: FrameType) -> FrameType:
+    """The nearest frame, from `frame` outwards, that runs the user's code."""
+    while is_library(frame) and frame.f_back is not None:
+        frame = frame.f_back
+    return frame
+
+
+@lru_cache(maxsize=1024)
+def _positions(code: CodeType) -> list[Position]:
+    return list(code.co_positions())
+
+
+def position(code: CodeType, offset: int) -> Position:
+    """First line, last line, first column and last column of the instruction at `offset`."""
+    return _positions(code)[offset // 2]
+
+
+@dataclass(frozen=True)
+class Source:
+    """A line of the user's code. `span` gives the columns of the call within `text`."""
+
+    file: str
+    line: int
+    text: str
+    span: tuple[int, int] | None
+
+    @classmethod
+    def at(cls, code: CodeType, offset: int) -> "Source":
+        line, last_line, start, end = position(code, offset)
+        line = line or code.co_firstlineno
+        text = linecache.getline(code.co_filename, line).rstrip()
+        if start is None or not text:
+            return cls(code.co_filename, line, text, None)
+        # Python counts columns in UTF-8 bytes.
+        before, through = (
+            text.encode()[:column].decode(errors="ignore")
+            for column in (start, end if last_line == line else None)
+        )
+        return cls(code.co_filename, line, text, (len(before), len(through)))
+
+    @property
+    def label(self) -> str:
+        """Such as "cell 3, line 5" or "model.py, line 5"."""
+        shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+        cell = shell and shell.compile.format_code_name(self.file)
+        place = f"cell {cell[1].strip('In[]')}" if cell else os.path.basename(self.file)
+        return f"{place}, line {self.line}"
+
+    def __str__(self) -> str:
+        return f"{self.label}: {self.text.strip()}" if self.text else self.label

@@ -1,0 +1,115 @@
+"""Constant CSR matrices, for either side of `@`."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from workbench.core import devices
+from workbench.core.array import Array
+from workbench.core.dispatch import as_array
+from workbench.core.errors import ShapeError, UnsupportedError
+from workbench.core.op import Op, Value
+from workbench.core.protocols import one_call
+
+
+def is_sparse(data: Any) -> bool:
+    libraries = filter(None, map(sys.modules.get, ("scipy.sparse", "cupyx.scipy.sparse")))
+    return isinstance(data, SparseArray) or any(library.issparse(data) for library in libraries)
+
+
+SPARSE_MATMUL: Op = Op(
+    "sparse_matmul",
+    lambda x, matrix: matrix @ x,
+    lambda g, _out, _x, matrix: SPARSE_MATMUL(g, matrix.T),
+    formulas=("(sparse matrix)ᵀ @ {g}",),
+)
+
+
+class SparseArray(Array):
+    """What `wb.array` makes of a sparse matrix."""
+
+    __slots__ = ("_matrix",)
+
+    storage = "csr"
+
+    def __init__(self, matrix: Any, dtype: Any = None, device: str | None = None) -> None:
+        matrix = matrix._matrix if isinstance(matrix, SparseArray) else matrix
+        self._matrix: Any = matrix.tocsr().astype(dtype or matrix.dtype).copy()
+        self._node = self._storage = None
+        device = device or devices.default.device
+        if device and devices.resolve(device) != self.device:
+            raise UnsupportedError(
+                f"This sparse matrix is on {self.device}. Build it with scipy.sparse for the CPU "
+                "or cupyx.scipy.sparse for a GPU."
+            )
+
+    @property
+    def _value(self) -> Value:
+        raise UnsupportedError(
+            "A CSR array works only on either side of `@`. Use .toarray() for a dense one."
+        )
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self._matrix.shape)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def dtype(self) -> Any:
+        return self._matrix.dtype
+
+    @property
+    def device(self) -> str:
+        return devices.device_of(self._matrix.data)
+
+    @property
+    def T(self) -> "SparseArray":
+        return SparseArray(self._matrix.T)
+
+    def toarray(self) -> Array:
+        return Array.wrap(self._matrix.toarray())
+
+    def numpy(self) -> Value:
+        return self.toarray().numpy()
+
+    def detach(self) -> "SparseArray":
+        return self
+
+    def __hash__(self) -> int:
+        return id(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SparseArray, (self._matrix,)
+
+    def __repr__(self) -> str:
+        return f"wb.array({self._matrix!r})"
+
+    __str__ = __repr__
+
+
+@one_call
+def matmul(a: Any, b: Any) -> Value:
+    """`a @ b`, where one of the two is sparse."""
+    on_the_left = is_sparse(a)
+    sparse, dense = (a, b) if on_the_left else (b, a)
+    if is_sparse(dense):
+        raise UnsupportedError("Multiply two sparse matrices with SciPy, then use wb.array.")
+    matrix = (sparse if isinstance(sparse, SparseArray) else SparseArray(sparse))._matrix
+    dense = as_array(dense)
+    dense = dense if type(dense) is not np.ndarray else Array.wrap(dense)  # borrowed, not recorded
+
+    # Bring the axis that is summed over to the front, and fold the others into one.
+    matrix, axis = (matrix, max(dense.ndim - 2, 0)) if on_the_left else (matrix.T, dense.ndim - 1)
+    if not dense.ndim or dense.shape[axis] != matrix.shape[1]:
+        raise ShapeError(
+            f"Shape mismatch in matmul: {np.shape(a)} and {np.shape(b)}. The last size of the "
+            "first must equal the second-to-last (or only) size of the second."
+        )
+    columns: Value = np.moveaxis(dense, axis, 0)
+    others = columns.shape[1:]
+    product = SPARSE_MATMUL(columns.reshape(len(columns), int(np.prod(others))), matrix)
+    return np.moveaxis(product.reshape(matrix.shape[0], *others), 0, axis)

@@ -1,0 +1,174 @@
+"""Writing to arrays. A write gives the handle a new value, and leaves recorded ones alone."""
+
+from sys import getrefcount
+from typing import Any
+
+import numpy as np
+
+from workbench.core.array import Array, raw, storage_of
+from workbench.core.dispatch import (
+    Parents,
+    as_operand,
+    is_differentiable,
+    on_one_device,
+    saved_operands,
+    unrecorded,
+    usable,
+)
+from workbench.core.errors import ShapeError
+from workbench.core.indexing import ADD_AT, GETITEM, IN_PLACE, SETITEM, frozen_index
+from workbench.core.modes import state
+from workbench.core.node import Lost, Node, stand_in
+from workbench.core.op import Op, Value
+from workbench.core.versions import Version
+from workbench.core.views import View, in_order
+
+
+def is_scalar(array: Array) -> bool:
+    """Scalars are immutable, as in NumPy: `+=` rebinds the name."""
+    return isinstance(array._value, np.generic)
+
+
+def is_variable_memory(array: Array) -> bool:
+    """Whether `array` is a variable or a view of one. Writes to those are never differentiated."""
+    return array._storage is not None and array._storage.variable is not None
+
+
+def setitem(target: Array, index: Any, value: Any) -> None:
+    if type(value) is View and value._root is target:
+        own_index = _index_of(value)
+        if own_index and own_index[0] is index and not value._severed:
+            return  # the second half of `x[i] += y`, whose first half already wrote to x
+    _write(SETITEM, target, frozen_index(index), value)
+
+
+def add_at(target: Array, index: Any, value: Any) -> None:
+    _write(ADD_AT, target, frozen_index(index), value)
+
+
+def overwrite(target: Array, result: Value, casting: Any = "same_kind") -> None:
+    """Store `result` as an in-place operator or `out=` does."""
+    if result.shape != target.shape:
+        raise ShapeError(
+            f"A result of shape {result.shape} cannot be stored in place in an array of shape "
+            f"{target.shape}. Assign it to the name instead, as in `x = x + y`."
+        )
+    if not np.can_cast(result.dtype, target.dtype, casting):
+        raise TypeError(
+            f"Cannot cast a {result.dtype} result to {target.dtype} in place. Make the array with "
+            "a dtype that can hold it, or assign to the name instead, as in `x = x + y`."
+        )
+    if type(target) is View or not isinstance(result, Array) or is_scalar(target):
+        _write(SETITEM, target, ..., result)
+        return
+    if result.dtype != target.dtype:
+        result = result.astype(target.dtype)
+    old, value = target._value, result._value
+    if isinstance(value, np.generic) or value.strides != old.strides:
+        # Keep the layout, on which it depends whether a reshape is a view.
+        laid_out = np.empty_like(old)
+        laid_out[...] = value
+        value = laid_out
+    _rebind(target, value, result._node)
+
+
+def _rebind(root: Array, value: Value, node: Node | None) -> None:
+    storage = root._storage
+    if storage is not None:
+        if storage.variable is not None:
+            storage.variable.written()
+            node = storage.variable.leaf(value)
+        if state.recording is not None:
+            storage.log = state.recording.log
+        storage.version += 1
+    root._value, root._node = value, node
+
+
+def _write(op: Op, target: Array, index: Any, source: Any) -> None:
+    if is_scalar(target):
+        raise TypeError("A scalar cannot be written to. Make an array of it with wb.array(x).")
+    source = as_operand(source)
+    parent = source._node if isinstance(source, Array) else None
+    value = on_one_device((target, source), [target._value, raw(source)])[1]
+    root = target
+    if type(target) is View:
+        root, index = target._root, _index_in_root(target, index)
+        target._severed &= state.recording is None
+        target._version, target._last_value = -1, None  # let go of the buffer
+
+    # Entries that a write under `pause()` leaves alone still have their history.
+    parents: Parents = (root._node, None if state.paused else parent)
+    recording = state.suspended if state.paused else state.recording
+    if is_variable_memory(root) or not is_differentiable(root._value):
+        parents = (None, None)
+    elif recording is not None and not (state.paused and type(root._node) is Lost):
+        parents = usable(parents, recording)
+
+    recorded = recording is not None and any(parents) and type(parents[0]) is not Lost
+    held = recorded and recording is not None and recording.log.open is not None
+    # A held tape shows what a constant buffer held before. This reference forces the copy.
+    before = parents[0] or (root._value if held else stand_in(root._value))
+    buffer, version = _buffer_to_write(root, index)
+    IN_PLACE[op](buffer, index, value)
+
+    if recording is not None and recorded:
+        saved = saved_operands(op, (root, source), (before, value), parents, held)
+        nbytes = 2 * getattr(value, "nbytes", 8) + (0 if version else 2 * buffer.nbytes)
+        written = recording.add(op, stand_in(buffer), (*saved, index), parents, nbytes)
+        if written.holder is None:
+            written.drop_unread_values()
+        else:
+            written.value = version or Version(buffer)
+        node: Node | None = written
+    else:
+        node = unrecorded(parents)
+    storage_of(root).piecewise = True
+    _rebind(root, buffer, node)
+
+
+def _index_of(view: View) -> tuple[Any, ...]:
+    """`(index,)` if the view is just `root[index]`, and otherwise `()`."""
+    earlier, op, parameters = view._steps or (None, None, ())
+    return parameters if earlier is None and op is GETITEM else ()
+
+
+def _index_in_root(view: View, index: Any) -> Any:
+    """The index that picks from a view's root the entries that `index` picks from the view."""
+    root, storage = view._root, view._storage
+    for op, _parameters in in_order(view._steps):
+        if op.view == "read-only":
+            raise ValueError(
+                f"The result of {op.name} is a read-only view. Write to a .copy() of it, or to "
+                "the array that it was taken from."
+            )
+    if index is ... and (own_index := _index_of(view)):
+        return own_index[0]
+    if not root.shape:
+        picked = view.of(root._value)[index]
+        return (None,) * picked.ndim if picked.size else False
+    if storage.positions is None:
+        storage.positions = np.empty_like(root._value, dtype=np.intp)
+        storage.positions[...] = np.arange(root._value.size, like=root._value).reshape(root.shape)
+    return np.unravel_index(view.of(storage.positions)[index], root.shape)
+
+
+def _references(root: Array) -> int:
+    return getrefcount(root._value)
+
+
+_HANDLE_ALONE = _references(Array.wrap(np.zeros(1)))
+
+
+def _buffer_to_write(root: Array, index: Any) -> tuple[Value, Version | None]:
+    """The root's own memory if nothing else can see it, and otherwise a copy.
+
+    Nodes, views and exported arrays all hold a reference, so the count is proof. The one other
+    holder allowed is the tape's `Version` of the buffer, whose successor is returned too.
+    """
+    version = getattr(root._node, "value", None)
+    if type(version) is not Version or version.array is not root._value:
+        version = None
+    shared = _references(root) > _HANDLE_ALONE + (version is not None)
+    if shared or root._value.base is not None:
+        return root._value.copy(order="K"), None
+    return root._value, version and version.before_write(index)

@@ -1,0 +1,138 @@
+"""An op's rule and parameters in words and numbers, for a learner to read."""
+
+import string
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from workbench.core.array import public_gradient
+from workbench.core.engine import shares_of
+from workbench.core.node import Node
+from workbench.core.op import Op, Value, parameter_names
+from workbench.core.shares import Selected
+
+if TYPE_CHECKING:
+    from workbench.inspect.nodes import TapeNode
+
+
+@dataclass(frozen=True)
+class Derivative:
+    """The share of a node's gradient that goes to `input`."""
+
+    input: "TapeNode"
+    formula: str
+    numbers: str | None  # the right-hand side worked out, where everything in it is a scalar
+
+
+def number(value: Value) -> str:
+    scalar = np.asarray(value).item()
+    return (str(scalar) if isinstance(scalar, int) else f"{scalar:.4g}").strip("()")
+
+
+def _factor(text: str) -> str:
+    """Bracket what would be misread inside a product or under a power."""
+    simple = all(letter.isalnum() or letter in "_.[]" for letter in text)
+    return text if simple else f"({text.replace('-', '−')})"
+
+
+def _names(op: Op) -> list[str]:
+    """What the op's rules call its operands and parameters."""
+    rule = op.joint or next(filter(None, op.rules), None)
+    return [name.lstrip("_") for name in parameter_names(rule)[2:]] if rule else []
+
+
+def derivatives(shown: "TapeNode", node: Node, is_one_op: bool) -> list[Derivative]:
+    op, operands = node.op, shown.operands
+    out = shown.name or shown.op
+    labels = [operand.label for operand in operands]
+    if len({*labels, out}) <= len({operand.node or operand.label for operand in operands}):
+        out += "′"  # as in `h = np.tanh(h)`
+    symbols = {"g": f"∂L/∂{out}", "out": _factor(out.rstrip("′")) + "′" * out.endswith("′")}
+    if is_one_op and not op.joint:
+        symbols |= dict(zip(_names(op), map(_factor, labels), strict=False))
+
+    found = []
+    for position, operand in enumerate(operands):
+        if operand.node is None or (is_one_op and node.parents[position] is None):
+            continue
+        template = f"{{g}} · ∂{{out}}/∂{{input}}, by the chain rule through {_literal(shown.op)}"
+        numbers = None
+        if is_one_op and op.formulas:
+            template = op.formulas[min(position, len(op.formulas) - 1)]
+            numbers = _in_numbers(shown, node, position, template)
+        formula = template.format(**{**symbols, "input": operand.label})
+        if is_one_op and _was_broadcast(op, operand.node, shown):
+            formula += ", summed over the broadcast axes"
+        found.append(Derivative(operand.node, f"∂L/∂{operand.label} = {formula}", numbers))
+    return found
+
+
+def _literal(text: str) -> str:
+    return text.replace("{", "{{").replace("}", "}}")
+
+
+def _was_broadcast(op: Op, operand: "TapeNode", result: "TapeNode") -> bool:
+    repeats = op.kind.name == "ELEMENTWISE" or op.name == "broadcast_to"
+    return repeats and operand.shape != result.shape
+
+
+def _in_numbers(shown: "TapeNode", node: Node, position: int, template: str) -> str | None:
+    """The formula with numbers in it. Before any backward, `g` is 1: the local derivative."""
+    values = [operand.value for operand in shown.operands]
+    if shown.shape or node.op.joint or node.args is None or shown.released:
+        return None
+    if any(value is None or value.shape for value in values):
+        return None
+    grad = np.ones((), shown.dtype) if shown.grad is None else shown.grad
+    numbers = dict(zip(_names(node.op), values, strict=False)) | {"g": grad, "out": shown.value}
+    if any(field and field not in numbers for _, field, *_ in string.Formatter().parse(template)):
+        return None
+    wanted = [each == position for each in range(len(values))]
+    with np.errstate(all="ignore"):
+        share = shares_of(node, public_gradient(grad), node.value, node.args, wanted)[position]
+    if isinstance(share, Selected):
+        share = np.where(share.mask, share.g, 0)
+    if not hasattr(share, "dtype"):
+        return None
+    share = public_gradient(share) if values[position].dtype.kind == "c" else share.real
+    filled = template.format(**{name: _factor(number(value)) for name, value in numbers.items()})
+    result = number(share).replace("-", "−")
+    return result if filled.strip("()") == result else f"{filled} = {result}"
+
+
+def detail(node: Node) -> str:
+    """The parameters of a node's op, leaving out those that are at their defaults."""
+    if not node.args or not node.parents:
+        return ""
+    parameters = node.args[len(node.parents) :]
+    names = _names(node.op)
+    parts = []
+    for name, value in zip(names[len(names) - len(parameters) :], parameters, strict=False):
+        if name == "index":
+            parts.append(f"[{', '.join(map(_index_text, _as_tuple(value)))}]")
+        elif name == "axis" and isinstance(value, tuple):
+            if len(value) < len(np.shape(node.parents[0] or node.args[0])):
+                parts.append(f"axis={value[0] if len(value) == 1 else value}")
+        elif value is True:
+            parts.append(name)
+        elif value is not False and _is_brief(value):
+            parts.append(f"{name}={value}")
+    return ", ".join(parts)
+
+
+def _is_brief(value: Any) -> bool:
+    return isinstance(value, int | float | str | tuple | np.dtype) and len(str(value)) <= 24
+
+
+def _as_tuple(index: Any) -> tuple[Any, ...]:
+    return index if isinstance(index, tuple) else (index,)
+
+
+def _index_text(part: Any) -> str:
+    if isinstance(part, slice):
+        bounds = (part.start, part.stop) + (() if part.step is None else (part.step,))
+        return ":".join("" if bound is None else str(bound) for bound in bounds)
+    if getattr(part, "ndim", 0):
+        return "mask" if part.dtype == bool else "indices"
+    return "..." if part is ... else str(part)

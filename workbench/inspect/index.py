@@ -1,0 +1,157 @@
+"""Which of the engine's nodes a reader sees, in what order, and under what names."""
+
+import bisect
+from functools import cached_property
+
+from workbench.core.creation import constant_names
+from workbench.core.memory import Log
+from workbench.core.names import assigned_name, is_returned
+from workbench.core.node import CONSTANT, Leaf, Node
+from workbench.core.op import Value
+from workbench.core.sites import Call, LibraryCall
+from workbench.core.variables import Step, Variable
+
+
+def name_of(node: Node) -> str | None:
+    """The name from `mark` or `name=`, or else the one that the source assigns."""
+    if type(node) is Leaf and node.variable is not None:
+        return node.variable.display_name()
+    if name := getattr(node, "name", None):
+        return str(name)
+    if type(node) is Leaf:
+        return None
+    call, offset = node.user_call, node.offset
+    outputs = node.call.outputs if isinstance(node.call, LibraryCall) else ()
+    which = (outputs.index(node.order), len(outputs)) if node.order in outputs else (0, 1)
+    # What a function returns takes its name from the line that called the function.
+    while call.caller is not None and is_returned(call.code, offset):
+        call, offset = call.caller, call.offset
+    return assigned_name(call.code, offset, *which)
+
+
+def calls_around(node: Node) -> list[Call]:
+    """The user's function calls that a node was recorded in, outermost first."""
+    calls, call = [], node.user_call
+    while call.caller is not None:
+        calls.append(call)
+        call = call.caller
+    return calls[::-1]
+
+
+class Index:
+    """A tape's graph as it stands. It holds no tape, and is rebuilt when the tape changes."""
+
+    def __init__(self, log: Log) -> None:
+        segments = log.all_segments()
+        self.leaf_grads = {k: v for segment in segments for k, v in segment.leaf_grads.items()}
+        self.leaf_values: dict[Node, Value] = {}
+        self.named_constants: dict[int, Node] = {}
+
+        # Results from another tape keep their history, so it belongs in the picture.
+        found = dict.fromkeys(node for segment in segments for node in segment.nodes)
+        self._shown_inner: set[Node] = set()
+        unseen = list(found)
+        while unseen:
+            node = unseen.pop()
+            if node.op is CONSTANT and node.value is not None:
+                self.named_constants[id(node.value)] = node
+            for position, parent in enumerate(node.parents):
+                if parent is None:
+                    continue
+                if type(parent) is Leaf:
+                    if node.args and hasattr(node.args[position], "nbytes"):
+                        self.leaf_values[parent] = node.args[position]
+                    continue
+                if parent.call is not node.call:
+                    self._shown_inner.add(parent)
+                if parent not in found:
+                    found[parent] = None
+                    unseen.append(parent)
+
+        shown: dict[Node, None] = {}
+        for node in sorted(found, key=lambda node: node.order):
+            for parent in node.parents:
+                if type(parent) is Leaf:
+                    shown.setdefault(parent)
+            if self.is_shown(node):
+                shown[node] = None
+        self.shown = list(shown)
+
+    def is_shown(self, node: Node) -> bool:
+        """The ops inside a call such as `np.var` hide behind its results."""
+        call = node.call
+        if not isinstance(call, LibraryCall):
+            return node.shape is not None
+        return node.order in call.outputs or (node in self._shown_inner and node.shape is not None)
+
+    def shown_inputs(self, node: Node) -> tuple[list[Node], list[Node]]:
+        """The shown nodes that feed a shown one, and the hidden ones in between."""
+        inputs: dict[Node, None] = {}
+        hidden: dict[Node, None] = {}
+        unseen = list(reversed(node.parents))
+        while unseen:
+            parent = unseen.pop()
+            if parent is None or parent in hidden:
+                continue
+            if self.is_shown(parent):
+                inputs[parent] = None
+            else:
+                hidden[parent] = None
+                unseen.extend(reversed(parent.parents))
+        return list(inputs), list(hidden)
+
+    def constant_name(self, value: Value) -> str | None:
+        return constant_names.get(id(value))
+
+    @cached_property
+    def names(self) -> dict[Node, str | None]:
+        return {node: name_of(node) for node in self.shown}
+
+    @cached_property
+    def last_by_name(self) -> dict[str | None, Node]:
+        return {name: node for node, name in self.names.items()}
+
+    @cached_property
+    def call_labels(self) -> dict[Call, str]:
+        """Such as "block[7]" for the eighth call of `block` by one caller, or "block" if alone."""
+        siblings: dict[tuple[object, str], dict[Call, None]] = {}
+        for innermost in {node.user_call: node for node in self.shown if node.parents}.values():
+            for call in calls_around(innermost):
+                at_top = call.caller is None or call.caller.caller is None
+                key = (None if at_top else call.caller, function_name(call))
+                siblings.setdefault(key, {})[call] = None
+        return {
+            call: f"{name}[{number}]" if len(calls) > 1 else name
+            for (_caller, name), calls in siblings.items()
+            for number, call in enumerate(calls)
+        }
+
+    @cached_property
+    def steps(self) -> list[list[Node]]:
+        """A new step starts where a variable that is used again had been updated."""
+        ends: list[int] = []
+        latest: dict[Variable, Step] = {}
+        for node in self.shown:
+            if type(node) is Leaf and node.variable is not None and node.step is not None:
+                earlier = latest.get(node.variable, node.step)
+                if earlier is not node.step and earlier.ended_at is not None:
+                    ends.append(earlier.ended_at)
+                    latest.clear()
+                latest[node.variable] = node.step
+        ends.sort()
+        steps: list[dict[Node, None]] = [{} for _ in range(len(ends) + 1)]
+        for node in self.shown:
+            if type(node) is not Leaf:
+                step = steps[bisect.bisect(ends, node.order)]
+                leaves = (each for each in self.shown_inputs(node)[0] if type(each) is Leaf)
+                step.update(dict.fromkeys(leaves))
+                step[node] = None
+        return [list(step) for step in steps if step]
+
+
+def function_name(call: Call) -> str:
+    """A method such as `forward` or `__call__` says less than its class does."""
+    *scopes, name = call.code.co_qualname.split(".")
+    if name in ("__call__", "forward") and scopes and scopes[-1] != "<locals>":
+        return scopes[-1]
+    return name

@@ -1,0 +1,100 @@
+"""Python's operators on `wb.Array`."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from workbench.core import protocols, writes
+from workbench.core.array import Array, raw
+from workbench.core.dispatch import as_operand, on_one_device
+from workbench.core.indexing import getitem
+from workbench.core.op import Value
+from workbench.core.protocols import UFUNCS
+from workbench.core.shortcuts import binary
+from workbench.ops import complex_parts, logic, products  # noqa: F401  (they fill UFUNCS)
+from workbench.ops.arithmetic import POWER
+
+Method = Callable[..., Value]
+
+
+def _reflected(call: Method) -> Method:
+    return lambda self, other: call(other, self, 3)
+
+
+def _in_place(ufunc: Any, call: Method) -> Method:
+    def update(self: Array, other: Any) -> Array:
+        if writes.is_scalar(self):
+            return call(self, other, 3)  # type: ignore[no-any-return]
+        if writes.is_variable_memory(self):  # never differentiated, so nothing to record
+            other = as_operand(other)
+            result = Array.wrap(ufunc(*on_one_device((self, other), [self._value, raw(other)])))
+        else:
+            result = call(self, other, 3)
+        writes.overwrite(self, result)
+        return self
+
+    return update
+
+
+def _equality(call: Method, otherwise: bool) -> Method:
+    """Comparing with something that is no number is not an error."""
+
+    def compare(self: Array, other: Any) -> Value:
+        if other is None or isinstance(other, str):
+            return Array.wrap(np.full_like(self._value, otherwise, dtype=bool)[()])
+        return call(self, other)
+
+    return compare
+
+
+_BINARY = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "truediv": np.divide,
+    "floordiv": np.floor_divide,
+    "mod": np.remainder,
+    "pow": np.power,
+    "matmul": np.matmul,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+    "lshift": np.left_shift,
+    "rshift": np.right_shift,
+}
+for _name, _ufunc in _BINARY.items():
+    # NumPy's `x ** 2` and `x ** 0.5` are its square and sqrt, and not quite np.power.
+    _call = binary(POWER, operator.pow) if _ufunc is np.power else UFUNCS[_ufunc]
+    setattr(Array, f"__{_name}__", _call)
+    setattr(Array, f"__r{_name}__", _reflected(_call))
+    setattr(Array, f"__i{_name}__", _in_place(_ufunc, _call))
+
+_OTHERS: dict[str, Method] = {
+    "neg": UFUNCS[np.negative],
+    "pos": UFUNCS[np.positive],
+    "abs": UFUNCS[np.absolute],
+    "invert": UFUNCS[np.invert],
+    "lt": UFUNCS[np.less],
+    "le": UFUNCS[np.less_equal],
+    "gt": UFUNCS[np.greater],
+    "ge": UFUNCS[np.greater_equal],
+    "eq": _equality(UFUNCS[np.equal], otherwise=False),
+    "ne": _equality(UFUNCS[np.not_equal], otherwise=True),
+    "divmod": lambda self, other: (self // other, self % other),
+    "rdivmod": lambda self, other: (other // self, other % self),
+    "round": lambda self, digits=None: (
+        round(self._value[()]) if digits is None else np.round(self, digits)
+    ),
+    "floor": lambda self: int(np.floor(self._value)),
+    "ceil": lambda self: int(np.ceil(self._value)),
+    "trunc": lambda self: int(self._value),
+    "contains": lambda self, item: raw(item) in self._value,
+    "getitem": getitem,
+    "setitem": writes.setitem,
+    "array_ufunc": protocols.array_ufunc,
+    "array_function": protocols.array_function,
+}
+for _name, _call in _OTHERS.items():
+    setattr(Array, f"__{_name}__", _call)

@@ -1,0 +1,73 @@
+"""Exponentials, logarithms, and circular and hyperbolic functions."""
+
+import math
+
+import numpy as np
+
+from workbench.core.op import Value
+from workbench.ops.declare import elementwise
+
+LN2, LN10 = math.log(2), math.log(10)
+
+elementwise(np.exp, (lambda g, out, _x: g * out, "{g} · {out}"))
+elementwise(np.exp2, (lambda g, out, _x: g * out * LN2, "{g} · {out} · ln 2"))
+elementwise(np.expm1, (lambda g, _out, x: g * np.exp(x), "{g} · exp {x}"))
+elementwise(np.log, (lambda g, _out, x: g / x, "{g} / {x}"))
+elementwise(np.log2, (lambda g, _out, x: g / (x * LN2), "{g} / ({x} · ln 2)"))
+elementwise(np.log10, (lambda g, _out, x: g / (x * LN10), "{g} / ({x} · ln 10)"))
+elementwise(np.log1p, (lambda g, _out, x: g / (1 + x), "{g} / (1 + {x})"))
+
+
+def _weight(mine: Value, other: Value, scale: float = 1.0) -> Value:
+    """exp(mine) / (exp(mine) + exp(other)), also where either is huge or both are infinite."""
+    both_infinite = np.isinf(mine) & (mine == other)
+    return np.exp(-np.logaddexp(0, np.where(both_infinite, 0, (other - mine) * scale)))
+
+
+elementwise(
+    np.logaddexp,
+    (lambda g, _out, x, y: g * _weight(x, y), "{g} · exp({x} − {out})"),
+    (lambda g, _out, x, y: g * _weight(y, x), "{g} · exp({y} − {out})"),
+)
+elementwise(
+    np.logaddexp2,
+    (lambda g, _out, x, y: g * _weight(x, y, LN2), "{g} · 2^({x} − {out})"),
+    (lambda g, _out, x, y: g * _weight(y, x, LN2), "{g} · 2^({y} − {out})"),
+)
+
+elementwise(np.sin, (lambda g, _out, x: g * np.cos(x), "{g} · cos {x}"))
+elementwise(np.cos, (lambda g, _out, x: -g * np.sin(x), "−{g} · sin {x}"))
+elementwise(np.tan, (lambda g, out, _x: g * (1 + out * out), "{g} · (1 + {out}²)"))
+elementwise(np.arcsin, (lambda g, _out, x: g / np.sqrt((1 - x) * (1 + x)), "{g} / √(1 − {x}²)"))
+elementwise(np.arccos, (lambda g, _out, x: -g / np.sqrt((1 - x) * (1 + x)), "−{g} / √(1 − {x}²)"))
+elementwise(np.arctan, (lambda g, _out, x: g / (1 + x * x), "{g} / (1 + {x}²)"))
+
+elementwise(np.sinh, (lambda g, _out, x: g * np.cosh(x), "{g} · cosh {x}"))
+elementwise(np.cosh, (lambda g, _out, x: g * np.sinh(x), "{g} · sinh {x}"))
+elementwise(np.tanh, (lambda g, out, _x: g * (1.0 - out * out), "{g} · (1 − {out}²)"))
+elementwise(np.arcsinh, (lambda g, out, _x: g / np.cosh(out), "{g} / cosh {out}"))
+elementwise(np.arccosh, (lambda g, out, _x: g / np.sinh(out), "{g} / sinh {out}"))
+elementwise(np.arctanh, (lambda g, _out, x: g / ((1 - x) * (1 + x)), "{g} / (1 − {x}²)"))
+
+
+def _over_squared_radius(numerator: Value, x: Value, y: Value) -> Value:
+    radius = np.hypot(x, y)
+    return numerator / radius / radius
+
+
+elementwise(
+    np.arctan2,
+    (lambda g, _out, y, x: _over_squared_radius(g * x, x, y), "{g} · {x} / ({x}² + {y}²)"),
+    (lambda g, _out, y, x: _over_squared_radius(-g * y, x, y), "−{g} · {y} / ({x}² + {y}²)"),
+)
+# Like `abs` and `norm`, it has gradient 0 at the origin.
+elementwise(
+    np.hypot,
+    (lambda g, out, x, _y: g * (x / (out + (out == 0))), "{g} · {x} / {out}"),
+    (lambda g, out, _x, y: g * (y / (out + (out == 0))), "{g} · {y} / {out}"),
+)
+
+for _ufunc in (np.deg2rad, np.radians):
+    elementwise(_ufunc, (lambda g, _out, _x: g * (math.pi / 180), "{g} · π / 180"), linear=True)
+for _inverse in (np.rad2deg, np.degrees):
+    elementwise(_inverse, (lambda g, _out, _x: g * (180 / math.pi), "{g} · 180 / π"), linear=True)
