@@ -37,11 +37,14 @@ if TYPE_CHECKING:
 
 # Loaded on first use, to keep `import workbench` quick.
 _LAZY_NAMES = {
+    "Function": "custom.function",
+    "Operator": "custom.operator",
+    "gradcheck": "checking",
     "Stepper": "inspect.stepper",
     "to_dot": "inspect.dot",
     "to_svg": "inspect.svg",
 }
-_LAZY_MODULES = ()
+_LAZY_MODULES = ("nn", "numpy", "optim", "random")
 
 __all__ = [
     "Array",

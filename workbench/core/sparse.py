@@ -1,7 +1,7 @@
 """Constant CSR matrices, for either side of `@`."""
 
 import sys
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -100,7 +100,8 @@ def matmul(a: Any, b: Any) -> Value:
         raise UnsupportedError("Multiply two sparse matrices with SciPy, then use wb.array.")
     matrix = (sparse if isinstance(sparse, SparseArray) else SparseArray(sparse))._matrix
     dense = as_array(dense)
-    dense = dense if type(dense) is not np.ndarray else Array.wrap(dense)  # borrowed, not recorded
+    if type(dense) is np.ndarray:
+        dense = Array.wrap(dense)  # safe to borrow: a constant product is not recorded
 
     # Bring the axis that is summed over to the front, and fold the others into one.
     matrix, axis = (matrix, max(dense.ndim - 2, 0)) if on_the_left else (matrix.T, dense.ndim - 1)
@@ -109,7 +110,7 @@ def matmul(a: Any, b: Any) -> Value:
             f"Shape mismatch in matmul: {np.shape(a)} and {np.shape(b)}. The last size of the "
             "first must equal the second-to-last (or only) size of the second."
         )
-    columns: Value = np.moveaxis(dense, axis, 0)
+    columns: Value = np.moveaxis(cast(Value, dense), axis, 0)
     others = columns.shape[1:]
     product = SPARSE_MATMUL(columns.reshape(len(columns), int(np.prod(others))), matrix)
     return np.moveaxis(product.reshape(matrix.shape[0], *others), 0, axis)

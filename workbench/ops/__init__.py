@@ -1,14 +1,7 @@
-"""NumPy's functions for `wb.Array`s, one file for each family. Importing declares them."""
+"""NumPy's functions for `wb.Array`s, one file for each family. Importing a file declares them."""
 
-from workbench.ops import (  # noqa: F401
-    arithmetic,
-    complex_parts,
-    joining,
-    logic,
-    methods,
-    products,
-    reductions,
-    selection,
-    shapes,
-    transcendental,
-)
+import importlib
+import pkgutil
+
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")

@@ -13,7 +13,7 @@ from workbench.core.indexing import getitem
 from workbench.core.op import Value
 from workbench.core.protocols import UFUNCS
 from workbench.core.shortcuts import binary
-from workbench.ops import complex_parts, logic, products  # noqa: F401  (they fill UFUNCS)
+from workbench.ops import complex_parts, logic, products  # noqa: F401  (they fill UFUNCS first)
 from workbench.ops.arithmetic import POWER
 
 Method = Callable[..., Value]
