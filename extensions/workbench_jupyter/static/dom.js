@@ -1,0 +1,58 @@
+// Small helpers for building the page. Strings always become text nodes, never markup.
+
+/** @typedef {Node | string | null | undefined | false} Child */
+
+/**
+ * @template {keyof HTMLElementTagNameMap} Tag
+ * @param {Tag} tag
+ * @param {Record<string, string | number>} attributes
+ * @param {Child[]} children
+ */
+export function html(tag, attributes = {}, ...children) {
+  const element = document.createElement(tag);
+  for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, `${value}`);
+  fill(element, ...children);
+  return element;
+}
+
+/**
+ * Replaces an element's children, leaving out any that are absent.
+ * @param {Element} element
+ * @param {Child[]} children
+ */
+export function fill(element, ...children) {
+  element.replaceChildren(.../** @type {(Node | string)[]} */ (children.filter(Boolean)));
+}
+
+/**
+ * A descendant that is known to exist.
+ * @param {ParentNode} parent
+ * @param {string} selector
+ */
+export function find(parent, selector) {
+  return /** @type {SVGElement} */ (parent.querySelector(selector));
+}
+
+/** @param {string} text */
+export function note(text) {
+  return html("p", { class: "wb-note" }, text);
+}
+
+/** @param {Heading} heading */
+export function title([name, rest]) {
+  return html("code", { class: "wb-heading" }, html("b", {}, name), rest);
+}
+
+/**
+ * @param {number} number
+ * @param {number} low
+ * @param {number} high
+ */
+export function clamp(number, low, high) {
+  return Math.max(low, Math.min(high, number));
+}
+
+/** @param {number[]} shape As Python writes it. */
+export function shapeText(shape) {
+  return shape.length ? `(${shape.join(", ")}${shape.length === 1 ? "," : ""})` : "scalar";
+}

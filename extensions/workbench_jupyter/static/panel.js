@@ -1,0 +1,153 @@
+// The side panel, which shows the selected node. Its arrays are fetched when it is shown.
+
+import { drawPlane, drawStatistics } from "./arrays.js";
+import { fill, html, note } from "./dom.js";
+import { newestOnly } from "./kernel.js";
+import { formulas, header, partialSums, section, sent } from "./sections.js";
+import { NOT_WALKING } from "./walk.js";
+
+/** @import { Kernel } from "./kernel.js" */
+/** @import { Walk } from "./walk.js" */
+/** @typedef {{node: number, outline?: Outline, walk: Walk | null, position: number}} Selection */
+
+// An answer usually comes sooner than this, and then the panel changes once and does not flicker.
+const PATIENCE_MS = 120;
+
+export class Panel {
+  element = html("aside", { class: "wb-panel", "aria-label": "Selected node", tabindex: 0 });
+  /** @type {Selection | null} */
+  #selection = null;
+  /** @type {number[]} The place of the slice on all but the last two axes. */
+  #index = [];
+  #timer = 0;
+  #queue = newestOnly();
+  #kernel;
+
+  /** @param {Kernel} kernel */
+  constructor(kernel) {
+    this.#kernel = kernel;
+  }
+
+  /** @param {Selection | null} selection */
+  show(selection) {
+    if (selection?.node !== this.#selection?.node) this.#index = [];
+    this.#selection = selection;
+    this.element.ariaBusy = `${selection !== null}`;
+    if (!selection) return this.#render(note("Select a node to see its value and gradient."));
+    this.#timer ||= setTimeout(() => this.#renderWithout("Waiting for the kernel…"), PATIENCE_MS);
+    this.#fetch("details", (details) => this.#renderDetails(selection, details));
+  }
+
+  /**
+   * @param {"details" | "planes"} ask
+   * @param {(answer: any) => void} use Called unless the selection has moved on by then.
+   */
+  #fetch(ask, use) {
+    const selection = this.#selection;
+    if (!selection) return;
+    const { node, position } = selection;
+    this.#queue(async () => {
+      try {
+        const answer = await this.#kernel.ask(ask, { node, position, index: this.#index });
+        if (selection === this.#selection) use(answer);
+      } catch (error) {
+        const { message } = /** @type {Error} */ (error);
+        if (selection === this.#selection) this.#renderWithout(message);
+      }
+    });
+  }
+
+  /** @param {import("./dom.js").Child[]} children */
+  #render(...children) {
+    clearTimeout(this.#timer);
+    this.#timer = 0;
+    fill(this.element, ...children);
+  }
+
+  /** @param {string} reason Why there is only what was sent ahead. */
+  #renderWithout(reason) {
+    const selection = this.#selection;
+    if (!selection) return;
+    this.#render(selection.outline && header(selection.outline), ...flows(selection), note(reason));
+  }
+
+  /**
+   * @param {Selection} selection
+   * @param {Details} details
+   */
+  #renderDetails(selection, details) {
+    const { shape } = details.outline;
+    const arrays = html("div", { class: "wb-arrays" });
+    /** @param {Planes} planes */
+    const showPlanes = (planes) => {
+      const tables = Object.values(planes).filter((plane) => "numbers" in plane);
+      arrays.classList.toggle(
+        "wb-stacked",
+        tables.some((plane) => plane.columns > 2),
+      );
+      const roles = /** @type {Role[]} */ (["value", "gradient"]);
+      fill(arrays, ...roles.map((role) => this.#array(role, planes[role], selection, details)));
+    };
+    const leading = shape.includes(0) ? [] : shape.slice(0, -2);
+    this.#index = leading.map((_, axis) => this.#index[axis] ?? 0);
+    showPlanes(details.planes);
+    this.#render(
+      header(details.outline),
+      formulas(details.derivatives),
+      ...flows(selection),
+      leading.length > 0 && this.#slicers(leading, () => this.#fetch("planes", showPlanes)),
+      arrays,
+    );
+    this.element.ariaBusy = "false";
+  }
+
+  /**
+   * @param {Role} role
+   * @param {Plane | undefined} plane
+   * @param {Selection} selection
+   * @param {Details} details
+   */
+  #array(role, plane, { node, walk, position }, { outline, released, statistics }) {
+    const name = role === "value" ? "Value" : "Gradient";
+    const walking = role === "gradient" && position !== NOT_WALKING;
+    if (!plane) {
+      const absent = walking ? "None has arrived." : "No backward pass has reached it.";
+      return section(name, note(released ? "Released from memory." : absent));
+    }
+    const progress = walking && walk?.progress(node, position);
+    const summary = statistics[role];
+    return section(
+      name,
+      drawPlane(plane, outline.shape, this.#index),
+      progress && progress.arrived < progress.expected && note("A partial sum"),
+      summary && outline.dtype.startsWith("complex") && note("Charts and statistics are of |z|"),
+      summary && drawStatistics(summary),
+    );
+  }
+
+  /**
+   * @param {number[]} lengths Of the leading axes.
+   * @param {() => void} changed
+   */
+  #slicers(lengths, changed) {
+    const sliders = lengths.map((length, axis) => {
+      const label = `Index on axis ${axis}`;
+      const slider = html("input", { type: "range", min: 0, max: length - 1, "aria-label": label });
+      slider.value = `${this.#index[axis]}`;
+      const readout = html("output", {}, slider.value);
+      slider.addEventListener("input", () => {
+        this.#index[axis] = slider.valueAsNumber;
+        readout.value = slider.value;
+        changed();
+      });
+      return html("label", { class: "wb-slicer" }, `axis ${axis}`, slider, readout);
+    });
+    return section("Slice", ...sliders, note("Statistics are of the whole array"));
+  }
+}
+
+/** @param {Selection} selection */
+function flows({ node, walk, position }) {
+  if (!walk || position === NOT_WALKING) return [];
+  return [sent(walk, node, position), partialSums(walk, node, position)];
+}

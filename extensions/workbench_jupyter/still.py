@@ -1,0 +1,22 @@
+"""The static picture that stands in for a widget when a notebook is read with no kernel."""
+
+from __future__ import annotations
+
+import base64
+import html
+
+
+def still_picture(view_id: str, svg: str | None, notices: list[str]) -> dict[str, str]:
+    """A MIME bundle. The live widget hides it, by the class that holds `view_id`.
+
+    JupyterLab shows no SVG output in a notebook that it does not trust, such as one just cloned,
+    but it does show an image inside HTML. Exporters to other formats take the SVG.
+    """
+    if svg is None:
+        text = " ".join(notices)
+        markup, bundle = html.escape(text), {"text/plain": text}
+    else:
+        address = "data:image/svg+xml;base64," + base64.b64encode(svg.encode()).decode()
+        markup = f'<img alt="The recorded graph" src="{address}">'
+        bundle = {"image/svg+xml": svg, "text/plain": "<picture of the recorded graph>"}
+    return {**bundle, "text/html": f'<div class="wb-still wb-still-{view_id}">{markup}</div>'}

@@ -1,0 +1,122 @@
+import itertools
+from xml.etree import ElementTree
+
+import graphviz
+import numpy as np
+import pygraphviz
+import pytest
+
+import workbench as wb
+from workbench.inspect import scene
+from workbench.inspect.graphviz_process import PROCESS
+from workbench.inspect.subject import subject_of
+
+HOSTILE_NAMES = [
+    "<script>x</script>",
+    '"]; evil -> b; //',
+    "back\\slash\\N\\",
+    "<b>&amp;</b>",
+    "漢字 {a|b} 'q'",
+]
+
+
+def texts(svg):
+    elements = ElementTree.fromstring(svg).iter("{http://www.w3.org/2000/svg}text")
+    return ["".join(element.itertext()) for element in elements]
+
+
+def chain_rule():
+    x = wb.variable(3.0)
+    with wb.record() as tape:
+        square = x * x
+        y = np.sin(square)
+        other = np.cos(x)
+    y.backward()
+    return tape, y, other
+
+
+def test_svg_shows_values_and_gradients():
+    tape, _, _ = chain_rule()
+    shown = texts(wb.to_svg(tape))
+    expected = [f"{np.sin(9):.4g}", f"∇ {np.cos(9):.4g}", f"∇ {6 * np.cos(9):.4g}"]
+    assert {"x", "square = multiply", "y = sin", "9"} <= set(shown)
+    assert {text.replace("-", "−") for text in expected} <= set(shown)
+
+
+def test_an_array_or_stepper_shows_only_what_leads_to_it():
+    tape, y, _ = chain_rule()
+    assert "other = cos" in texts(wb.to_svg(tape))
+    for shown in (y, wb.Stepper(y)):
+        assert {"y = sin", "other = cos"} & set(texts(wb.to_svg(shown))) == {"y = sin"}
+
+
+def test_dot_has_the_graph_with_calls_as_clusters():
+    def wave(x):
+        return np.sin(x * 2)
+
+    x = wb.variable(1.0)
+    with wb.record() as tape:
+        np.exp(wave(x))
+    graph = wb.to_dot(tape)
+    assert isinstance(graph, graphviz.Digraph)
+    drawing = PROCESS.run(graph.source)
+    cluster, *nodes = drawing["objects"]
+    assert (cluster["label"], len(nodes), len(drawing["edges"])) == ("wave()", 4, 3)
+
+
+@pytest.mark.parametrize("name", HOSTILE_NAMES)
+def test_names_stay_text(name):
+    x = wb.variable(1.0, name=name)
+    with wb.record() as tape:
+        np.sin(x)
+    assert name in texts(wb.to_svg(tape))
+
+    graph = pygraphviz.AGraph(string=wb.to_dot(tape).source)
+    assert graph.number_of_nodes() == 2
+    assert name in texts(graph.draw(format="svg", prog="dot"))
+
+
+def test_control_characters_do_not_break_the_svg():
+    x = wb.variable(1.0, name="a\x00b\n\ud800")
+    with wb.record() as tape:
+        np.sin(x)
+    assert "a�b��" in texts(wb.to_svg(tape).encode())
+
+
+def test_cards_do_not_overlap_and_arrows_point_down():
+    rng = np.random.default_rng(0)
+    pool = [wb.variable(value) for value in rng.normal(size=4)]
+    with wb.record() as tape:
+        for _ in range(40):
+            a, b = rng.integers(len(pool), size=2)
+            pool.append(pool[a] + pool[b])
+    layout = scene.build_scene(subject_of(tape)).layout
+    for a, b in itertools.combinations(layout.cards.values(), 2):
+        beside = a.x + a.width <= b.x or b.x + b.width <= a.x
+        assert beside or abs(a.y - b.y) >= a.height
+    assert all(layout.cards[k.source].y < layout.cards[k.target].y for k in layout.curves)
+
+
+def test_a_huge_graph_is_cut_short_and_says_so():
+    y = wb.variable(1.0)
+    with wb.record() as tape:
+        for _ in range(5000):
+            y = np.sin(y)
+    shown = texts(wb.to_svg(tape))
+    assert shown.count("y = sin") == scene.MAX_CARDS + 1
+    assert "Only the end of this graph of 5,001 nodes is drawn" in " ".join(shown)
+
+
+def test_released_values_are_said_to_be_gone():
+    tape, _, _ = chain_rule()
+    tape.free()
+    assert tape.notice in " ".join(texts(wb.to_svg(tape)))
+
+
+def test_an_empty_tape_says_so():
+    assert "Nothing to draw yet" in " ".join(texts(wb.to_svg(wb.record())))
+
+
+def test_other_objects_are_refused_with_advice():
+    with pytest.raises(TypeError, match=r"ndarray.*wb\.record"):
+        wb.to_svg(np.ones(3))

@@ -1,0 +1,47 @@
+"""Describes one node in full, as plain data, for a view's side panel."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from workbench.inspect.labels import heading
+from workbench.inspect.nodes import TapeNode
+from workbench.inspect.summaries import HostArray, plane, statistics
+
+
+def outline(node: TapeNode) -> dict[str, Any]:
+    """What is known of `node` without reading its arrays."""
+    source = node.source
+    return {
+        "heading": heading(node),
+        "shape": node.shape,
+        "dtype": str(node.dtype),
+        "device": str(node.device),
+        "calls": [call.name for call in node.calls],
+        "source": {"label": source.label, "text": source.text, "span": source.span},
+    }
+
+
+def details(node: TapeNode, gradient: HostArray | None, index: Sequence[int]) -> dict[str, Any]:
+    """All about `node`. Its `gradient` is passed in because it may be a partial sum."""
+    arrays = {"value": node.value, "gradient": gradient}
+    return {
+        "outline": outline(node),
+        "released": node.released,
+        "derivatives": [
+            {"formula": each.formula, "numbers": each.numbers} for each in node.derivatives()
+        ],
+        "statistics": {
+            role: statistics(array)
+            for role, array in arrays.items()
+            if array is not None and array.size > 1
+        },
+        "planes": planes(node, gradient, index),
+    }
+
+
+def planes(node: TapeNode, gradient: HostArray | None, index: Sequence[int]) -> dict[str, Any]:
+    """The value and gradient at `index` into all but the last two axes."""
+    arrays = {"value": node.value, "gradient": gradient}
+    return {role: plane(array, index) for role, array in arrays.items() if array is not None}

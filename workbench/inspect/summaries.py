@@ -1,0 +1,180 @@
+"""Boils arrays down to what a view shows: a reading, statistics, or one plane of numbers."""
+
+from __future__ import annotations
+
+import base64
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workbench.inspect.nodes import TapeNode
+
+HostArray = NDArray[Any]
+
+HISTOGRAM_BINS = 24
+MAX_TABLE_ROWS, MAX_TABLE_COLUMNS = 8, 5
+MAX_HEAT_MAP_SIDE = 128
+CHUNK = 1 << 18  # Large arrays are read in pieces, so that looking needs little memory.
+
+
+class Reading(NamedTuple):
+    """An array in a few characters."""
+
+    text: str
+    magnitude: float | None = None  # log10 of its size, for colour. None if zero or not finite.
+    broken: bool = False  # Whether it holds a NaN or an infinity.
+
+
+def format_number(number: Any, digits: int = 4) -> str:
+    if isinstance(number, bool | np.bool_ | int | np.integer):
+        return str(number).replace("-", "−")
+    if isinstance(number, complex | np.complexfloating):
+        imaginary = format_number(number.imag, digits)
+        sign = "" if imaginary.startswith("−") else "+"
+        return f"{format_number(number.real, digits)}{sign}{imaginary}j"
+    if math.isnan(number):
+        return "NaN"
+    mantissa, _, exponent = f"{float(number) + 0.0:.{digits}g}".partition("e")
+    text = f"{mantissa}e{int(exponent)}" if exponent else mantissa
+    return text.replace("inf", "∞").replace("-", "−")
+
+
+def readings_of(node: TapeNode) -> tuple[Reading, Reading | None]:
+    """A node's value and, if it has one, its gradient."""
+    value, gradient = node.value, node.grad
+    return (
+        Reading("released") if value is None else value_reading(value),
+        None if gradient is None else gradient_reading(gradient),
+    )
+
+
+def value_reading(array: HostArray) -> Reading:
+    """A scalar's number, or an array's range."""
+    if array.size == 0:
+        return Reading("empty")
+    if array.size == 1:
+        return _number_reading(array, "")
+    ends = [(chunk.min(), chunk.max()) for chunk in _real_chunks(array)]
+    low, high = float(np.min(ends)), float(np.max(ends))
+    if math.isnan(low):
+        return Reading("has NaN", broken=True)
+    if np.iscomplexobj(array):
+        return _reading(f"|z| ≤ {format_number(high, 3)}", high)
+    if low == high:
+        return _reading(f"all {format_number(low, 3)}", abs(low))
+    return _reading(f"{format_number(low, 3)} … {format_number(high, 3)}", max(-low, high))
+
+
+def gradient_reading(array: HostArray) -> Reading:
+    """A scalar's gradient, or the Euclidean norm of an array's."""
+    if array.size == 1:
+        return _number_reading(array, "∇ ")
+    length = norm(array)
+    return _reading(f"‖∇‖ {format_number(length, 3)}", length)
+
+
+def _number_reading(array: HostArray, prefix: str) -> Reading:
+    number = array.item()
+    digits = 2 if isinstance(number, complex) else 4
+    return _reading(prefix + format_number(number, digits), math.hypot(number.real, number.imag))
+
+
+def _reading(text: str, size: float) -> Reading:
+    if not math.isfinite(size):
+        return Reading(text, broken=True)
+    return Reading(text, round(math.log10(size), 3) if size else None)
+
+
+def colour_scale(readings: Iterable[Reading | None]) -> tuple[int, int] | None:
+    """The powers of ten between which the readings' sizes lie."""
+    sizes = [each.magnitude for each in readings if each and each.magnitude is not None]
+    if not sizes:
+        return None
+    high = math.ceil(max(sizes))
+    return min(math.floor(min(sizes)), high - 1), high
+
+
+def norm(array: HostArray) -> float:
+    """The Euclidean norm, right even where the squares would overflow or vanish."""
+    parts = []
+    for chunk in _real_chunks(array):
+        largest = float(np.abs(chunk).max())
+        if math.isnan(largest):
+            return largest
+        in_range = 0 < largest < math.inf
+        parts.append(largest * float(np.linalg.norm(chunk / largest)) if in_range else largest)
+    return math.hypot(*parts)
+
+
+def _real_chunks(array: HostArray) -> Iterator[NDArray[np.float64]]:
+    """All elements as float64, a piece at a time. Complex numbers give their magnitudes."""
+    flat = array.reshape(-1) if array.flags.c_contiguous else array.flat
+    for start in range(0, array.size, CHUNK):
+        yield _real(flat[start : start + CHUNK])
+
+
+def _real(array: HostArray) -> NDArray[np.float64]:
+    return np.asarray(np.abs(array) if np.iscomplexobj(array) else array, dtype=np.float64)
+
+
+def statistics(array: HostArray) -> dict[str, Any]:
+    """Labelled statistics, and a histogram, of the finite elements. The others are counted."""
+    count = nans = zeros = 0
+    low, high = math.inf, -math.inf
+    for chunk in _real_chunks(array):
+        finite = chunk[np.isfinite(chunk)]
+        count += finite.size
+        nans += int(np.isnan(chunk).sum())
+        zeros += finite.size - int(np.count_nonzero(finite))
+        low, high = float(finite.min(initial=low)), float(finite.max(initial=high))
+
+    rows: dict[str, Any] = {}
+    counts = np.zeros(HISTOGRAM_BINS, dtype=np.intp)
+    if count:
+        unit = max(-low, high) or 1.0  # Working in these units keeps sums and squares in range.
+        span = high / unit - low / unit
+        total = squares = 0.0
+        for chunk in _real_chunks(array):
+            above_low = chunk[np.isfinite(chunk)] / unit - low / unit
+            total += float(above_low.sum())
+            bins = above_low / span if span else np.full(above_low.size, 0.5)
+            counts += np.histogram(bins, HISTOGRAM_BINS, (0, 1))[0]
+        mean = total / count + low / unit
+        for chunk in _real_chunks(array):
+            squares += float(np.square(chunk[np.isfinite(chunk)] / unit - mean).sum())
+        mean = 0.0 if abs(mean) < 1e-14 else mean  # Below this it is rounding error.
+        deviation = math.sqrt(squares / count) * unit
+        rows = {"min": low, "max": high, "mean": mean * unit, "std": deviation, "norm": norm(array)}
+    rows |= {"zeros": zeros, "NaN": nans}
+    if infinities := array.size - count - nans:
+        rows["infinite"] = infinities
+    return {
+        "rows": {label: format_number(number) for label, number in rows.items()},
+        "histogram": counts.tolist() if count else [],
+    }
+
+
+def plane(array: HostArray, index: Sequence[int] = ()) -> dict[str, Any]:
+    """The last two axes at `index` into the others, or at zeros: as text, or for a heat map."""
+    if array.size == 0:
+        return {"columns": 1, "numbers": ["empty"]}
+    matrix = np.atleast_2d(array[(*index, *[0] * (array.ndim - 2 - len(index)))])
+    rows, columns = matrix.shape
+    table_columns = 2 if np.iscomplexobj(array) else MAX_TABLE_COLUMNS
+    short_vector = array.ndim == 1 and columns <= 2 * table_columns
+    if short_vector or (rows <= MAX_TABLE_ROWS and columns <= table_columns):
+        digits = 6 if matrix.size == 1 else 4
+        return {
+            "columns": min(columns, table_columns),
+            "numbers": [format_number(number, digits) for number in matrix.flat],
+        }
+    strides = [-(-side // MAX_HEAT_MAP_SIDE) for side in matrix.shape]
+    sample = _real(matrix[:: strides[0], :: strides[1]])
+    return {
+        "columns": sample.shape[1],
+        "strides": strides,
+        "float64": base64.b64encode(sample.astype("<f8").tobytes()).decode(),
+    }
