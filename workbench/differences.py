@@ -22,7 +22,7 @@ class OperandReport:
     position: int
     analytic: Value
     numeric: Value
-    worst: Index  # the entry that is furthest off, for its tolerance
+    worst: Index  # the failing entry that is furthest off, or the one that came nearest to failing
     excess: float  # that entry's error divided by its tolerance
 
     @property
@@ -129,7 +129,9 @@ class Comparison:
             slope, tolerance = self._slope(at, entry, self.heads, analytic[entry], floor)
             numeric[entry] = slope
             excess[entry] = np.nan_to_num(abs(slope - analytic[entry]) / tolerance, nan=np.inf)
-        return numeric, _index(excess.argmax(), excess.shape), float(excess.max())
+        error = np.nan_to_num(abs(numeric - analytic), nan=np.inf)
+        worst = np.where(excess > 1, error, -1).argmax() if excess.max() > 1 else excess.argmax()
+        return numeric, _index(worst, excess.shape), float(excess.flat[worst])
 
     def _slope(
         self, at: int, entry: Index, heads: list[Value], expected: complex, floor: float = 0.0
