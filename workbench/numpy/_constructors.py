@@ -1,0 +1,217 @@
+"""NumPy's constructors, returning `wb.Array`s while recording so that tracked values fit in."""
+
+from typing import Any
+
+import numpy as np
+
+from workbench.core import devices
+from workbench.core.array import Array, raw
+from workbench.core.dispatch import as_array, contains_array
+from workbench.core.op import Value
+from workbench.core.protocols import one_call
+from workbench.numpy._adapters import Function, accepting_lists, wrapping
+from workbench.ops.joining import STACK
+
+
+def adopt(fresh: Any) -> Any:
+    """A `wb.Array` around a numeric array that nobody else has. Anything else is returned as is."""
+    if type(fresh) is not np.ndarray or fresh.dtype.kind not in "biufc":
+        return fresh
+    device = devices.default.device
+    return Array.wrap(fresh if device is None else devices.move(fresh, device))
+
+
+def _adopt_unless_shared(result: Any, args: Any) -> Any:
+    """Where NumPy returns its argument's memory, writes must go on reaching that argument."""
+    if type(result) is not np.ndarray:
+        return result
+    for each in args:
+        if isinstance(each, np.ndarray):
+            if result is each or np.may_share_memory(result, each):
+                return result
+        elif not (each is None or np.isscalar(each) or isinstance(each, _NEVER_SHARED)):
+            return result
+    return adopt(result)
+
+
+_NEVER_SHARED = (list, tuple, range, type, np.dtype)
+
+
+def _fresh(function: Function) -> Function:
+    """For constructors whose result is always new memory."""
+    with_lists = accepting_lists(function)
+
+    def construct(*args: Any, **kwargs: Any) -> Any:
+        if not wrapping():
+            return function(*args, **kwargs)
+        result = with_lists(*args, **kwargs)
+        return tuple(map(adopt, result)) if type(result) is tuple else adopt(result)
+
+    return construct
+
+
+def _from_sizes(function: Function) -> Function:
+    """For constructors that take no data."""
+
+    def construct(*args: Any, **kwargs: Any) -> Any:
+        result = function(*args, **kwargs)
+        return adopt(result) if wrapping() else result
+
+    return construct
+
+
+def _maybe_shared(function: Function) -> Function:
+    with_lists = accepting_lists(function)
+
+    def construct(*args: Any, **kwargs: Any) -> Any:
+        if not wrapping():
+            return function(*args, **kwargs)
+        result, given = with_lists(*args, **kwargs), (*args, *kwargs.values())
+        if type(result) is tuple:
+            return tuple([_adopt_unless_shared(each, given) for each in result])
+        return _adopt_unless_shared(result, given)
+
+    return construct
+
+
+def _is_numeric(dtype: Any) -> bool:
+    return dtype is None or np.dtype(dtype).kind in "biufc"
+
+
+def _converted(
+    data: Any,
+    dtype: Any = None,
+    order: Any = None,
+    *,
+    copy: bool | None = None,
+    ndmin: int = 0,
+    subok: bool = False,  # noqa: ARG001
+    device: Any = None,  # noqa: ARG001
+) -> Value:
+    """`np.asarray` and its relatives, for a `wb.Array` or a list with some inside."""
+    result = as_array(data)
+    if dtype is not None:
+        result = result.astype(dtype, copy=False)
+    misplaced = order in ("C", "F") and not result.flags[order]
+    if misplaced or isinstance(raw(result), np.generic) or (copy and result is data):
+        result = np.copy(result, order or "K")
+    if copy is False and result is not data:
+        raise ValueError("Unable to avoid a copy. Pass copy=None to allow one where it is needed.")
+    return result[(None,) * (ndmin - result.ndim)] if result.ndim < ndmin else result
+
+
+def _converter(function: Function, **defaults: Any) -> Function:
+    convert = one_call(_converted, function.__name__)
+    plain = _from_sizes(function) if defaults.get("copy") else None
+
+    def construct(*args: Any, **kwargs: Any) -> Any:
+        if not wrapping():
+            return function(*args, **kwargs)
+        if not args and (key := "object" if "object" in kwargs else "a") in kwargs:
+            args = (kwargs.pop(key),)
+        dtype = args[1] if len(args) > 1 else kwargs.get("dtype")
+        if args and contains_array(args[0]) and _is_numeric(dtype):
+            return convert(*args, **(defaults | kwargs))
+        if plain and kwargs.get("copy", True):
+            return plain(*args, **kwargs)
+        return _adopt_unless_shared(function(*args, **kwargs), args[:1])
+
+    return construct
+
+
+_general_array = _converter(np.array, copy=True)
+_stack_as_array = one_call(STACK.__call__, "array")
+
+
+def array(*args: Any, **kwargs: Any) -> Any:
+    if not wrapping():
+        return np.array(*args, **kwargs)
+    if len(args) == 1 and not kwargs and type(items := args[0]) is list:
+        for item in items:
+            if type(item) is not Array:
+                break
+        else:
+            if items:  # as in `np.array([dx, dy])`, the inner line of many a simulation
+                return _stack_as_array(items, 0)
+    return _general_array(*args, **kwargs)
+
+
+def _filled(template: Value, fill_value: Any) -> Value:
+    filled = adopt(template)
+    filled[...] = fill_value
+    return filled
+
+
+@one_call
+def full(shape: Any, fill_value: Any, dtype: Any = None, *args: Any, **kwargs: Any) -> Any:
+    if not wrapping():
+        return np.full(shape, fill_value, dtype, *args, **kwargs)
+    if not contains_array(fill_value):
+        return adopt(np.full(shape, fill_value, dtype, *args, **kwargs))
+    fill_value = as_array(fill_value)
+    dtype = fill_value.dtype if dtype is None else dtype
+    return _filled(np.zeros(shape, dtype, *args, **kwargs), fill_value)
+
+
+@one_call
+def full_like(a: Any, fill_value: Any, *args: Any, **kwargs: Any) -> Any:
+    if wrapping() and contains_array(fill_value):
+        return _filled(REPLACEMENTS["zeros_like"](a, *args, **kwargs), fill_value)
+    return _plain_full_like(a, fill_value, *args, **kwargs)
+
+
+_plain_full_like = _fresh(np.full_like)
+
+
+def arange(*args: Any, **kwargs: Any) -> Any:
+    if not wrapping():
+        return np.arange(*args, **kwargs)
+
+    def number(bound: Any) -> Any:
+        if not isinstance(bound, Array):
+            return bound
+        return bound._exit("np.arange", "Write `start + step * np.arange(count)`.")
+
+    return adopt(np.arange(*map(number, args), **{k: number(v) for k, v in kwargs.items()}))
+
+
+def isscalar(element: Any) -> bool:
+    return np.isscalar(raw(element) if wrapping() else element)
+
+
+class _ArrayCheck(type):
+    def __instancecheck__(cls, instance: Any) -> bool:
+        if cls is not AnyArray:
+            return super().__instancecheck__(instance)
+        if isinstance(instance, Array):
+            return not isinstance(raw(instance), np.generic)
+        return isinstance(instance, np.ndarray)
+
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        if cls is not AnyArray:
+            return super().__call__(*args, **kwargs)
+        return _adopt_unless_shared(np.ndarray(*args, **kwargs), (*args, *kwargs.values()))
+
+
+class AnyArray(np.ndarray[Any, Any], metaclass=_ArrayCheck):
+    """`np.ndarray` while recording, so that `isinstance(np.zeros(3), np.ndarray)` stays true."""
+
+
+def _each(adapter: Function, names: str) -> dict[str, Function]:
+    return {name: adapter(getattr(np, name)) for name in names.split()}
+
+
+REPLACEMENTS: dict[str, Function] = {
+    **_each(_from_sizes, "zeros ones empty eye identity tri indices fromiter"),
+    **_each(_fresh, "zeros_like ones_like empty_like copy linspace logspace geomspace"),
+    **_each(_fresh, "diagflat tril triu vander tile repeat"),
+    **_each(_maybe_shared, "diag meshgrid atleast_1d atleast_2d atleast_3d"),
+    **_each(_converter, "asarray asanyarray"),
+    "ascontiguousarray": _converter(np.ascontiguousarray, order="C", ndmin=1),
+    "asfortranarray": _converter(np.asfortranarray, order="F", ndmin=1),
+    "array": array,
+    "arange": arange,
+    "full": full,
+    "full_like": full_like,
+    "isscalar": isscalar,
+}
