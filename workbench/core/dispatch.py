@@ -18,7 +18,8 @@ from workbench.core.sites import Call, user_frame
 from workbench.core.versions import snapshot
 
 ndarray = np.ndarray
-SCALARS = frozenset({bool, int, float, complex, np.float32, np.float64, np.int64})
+# Not `complex`: Python itself would multiply one by a np.float64, and return another.
+SCALARS = frozenset({bool, int, float, np.float32, np.float64, np.int64})
 Parents = tuple[Node | None, ...]
 
 
@@ -31,7 +32,7 @@ def contains_array(data: Any) -> bool:
 
 def as_operand(data: Any) -> Value:
     """`data` as a `wb.Array`, a plain numeric array or a number. Lists keep their history."""
-    if isinstance(data, Array | np.number | np.bool) or type(data) in SCALARS:
+    if type(data) in SCALARS or isinstance(data, Array | np.number | np.bool | complex):
         return data
     if contains_array(data):
         return np.stack([as_array(item) for item in data])

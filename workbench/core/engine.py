@@ -180,6 +180,8 @@ class BackwardPass:
             self.observer(parent, share, self.pending[parent].frozen())
 
     def _deliver(self, parent: Node, share: Value, mask: Value) -> None:
+        if type(share) is complex:  # what `1j * g` is for a np.float64
+            share = np.complex128(share)
         if self.tracked and not isinstance(share, Array):
             share = Array.wrap(share)
         if mask is not None:

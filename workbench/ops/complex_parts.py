@@ -24,7 +24,7 @@ def conj(x: Value) -> Value:
 def _sign_rule(g: Value, out: Value, x: Value) -> Value:
     if not is_complex(x):
         return np.zeros_like(g)
-    return 1j * np.imag(g * out) / (x + (x == 0))
+    return np.imag(g * out) * 1j / (x + (x == 0))
 
 
 elementwise(np.conjugate, (lambda g, _out, _x: conj(g), "conj {g}"), linear=True)
@@ -39,11 +39,11 @@ def _part(name: str, forward: Any, rule: Any, formula: str) -> Op:
 
 
 REAL = _part("real", np.real, lambda g, _out, _z: g, "{g}")
-IMAG = _part("imag", np.imag, lambda g, _out, _z: -1j * g, "i · {g}")
+IMAG = _part("imag", np.imag, lambda g, _out, _z: g * -1j, "i · {g}")
 ANGLE = Op(
     "angle",
     np.angle,
-    lambda g, _out, z: -1j * g * (z != 0) / (z + (z == 0)),
+    lambda g, _out, z: g * -1j * (z != 0) / (z + (z == 0)),
     kind=Kind.ELEMENTWISE,
     formulas=("i · {g} / conj {z}",),
 )
