@@ -193,3 +193,19 @@ def test_each_call_is_one_node():
 def test_bad_input(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call()
+
+
+def test_float32_gelu_is_exact_to_rounding_in_any_layout():
+    x = np.linspace(-12, 12, 100_000, dtype=np.float32).reshape(100, -1).T
+    gate = np.vectorize(lambda v: math.erfc(-v / math.sqrt(2)) / 2)(x.astype(float))
+    slope = gate + x * np.exp(-(x.astype(float) ** 2) / 2) / math.sqrt(2 * math.pi)
+    assert nn.gelu(x).dtype == np.float32
+    assert_allclose(nn.gelu(x), x * gate, rtol=2e-7, atol=1e-7)
+    assert_allclose(summed_gradient(nn.gelu, x), slope, rtol=0, atol=4e-7)
+
+
+def test_entries_that_are_not_chosen_get_exact_zeros():
+    x = [[[0.0, 4.0], [1.0, 0.0]]]
+    gradient = summed_gradient(lambda x: nn.max_pool2d(np.sqrt(x), 2), x)
+    assert_array_equal(gradient, [[[0, 0.25], [0, 0]]])
+    assert_array_equal(summed_gradient(lambda x: nn.relu(np.sqrt(x) - 1), [0.0, 4.0]), [0, 0.25])

@@ -1,7 +1,8 @@
 """The building blocks of neural networks, as functions with PyTorch's conventions."""
 
-from workbench.nn.activations import dropout, gelu, relu, sigmoid
+from workbench.nn.activations import dropout, relu, sigmoid
 from workbench.nn.convolution import conv2d
+from workbench.nn.gaussian import gelu
 from workbench.nn.normalization import layer_norm
 from workbench.nn.pooling import max_pool2d
 from workbench.nn.probabilities import cross_entropy, log_softmax, logsumexp, softmax

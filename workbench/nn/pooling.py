@@ -8,6 +8,7 @@ import numpy as np
 
 from workbench.core.op import Op, Value
 from workbench.core.protocols import one_call
+from workbench.core.shares import Selected
 from workbench.core.sums import keep
 from workbench.nn.common import real_floats
 from workbench.nn.windows import Window, pair, require_images
@@ -48,10 +49,19 @@ def _pick(g: Value, x: Value, peaks: Value, window: Window) -> Value:
     return sum(keep(padded[tap], won) for tap, won in _winners(x, peaks, window))
 
 
+def _chosen(x: Value, peaks: Value, window: Window) -> Value:
+    padded = window.canvas(np.empty_like(peaks, dtype=bool), False)
+    for tap, won in _winners(x, peaks, window):
+        padded[tap] |= won
+    return window.crop(padded)
+
+
+# The entries that any window took. The others stay at zero even behind an infinite derivative.
+CHOSEN = Op("pool_choices", _chosen, None, None, listed=False)
 MAX_POOL = Op(
     "max_pool2d",
     _max_pool,
-    lambda g, out, x, window: UNPOOL(g, x, out, window),
+    lambda g, out, x, window: Selected(CHOSEN(x, out, window), UNPOOL(g, x, out, window)),
     formulas=("{g} at the largest entry of each window of {x}, 0 elsewhere",),
 )
 # Each of these two is the other's rule, which gives derivatives of any order.

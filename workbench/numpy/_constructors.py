@@ -6,11 +6,12 @@ import numpy as np
 
 from workbench.core import devices
 from workbench.core.array import Array, raw
-from workbench.core.dispatch import as_array, contains_array
-from workbench.core.op import Value
+from workbench.core.dispatch import SCALARS, as_array, contains_array
+from workbench.core.modes import state
+from workbench.core.node import Lost
+from workbench.core.op import Kind, Op, Value
 from workbench.core.protocols import one_call
 from workbench.numpy._adapters import Function, accepting_lists, wrapping
-from workbench.ops.joining import STACK
 
 
 def adopt(fresh: Any) -> Any:
@@ -120,19 +121,42 @@ def _converter(function: Function, **defaults: Any) -> Function:
 
 
 _general_array = _converter(np.array, copy=True)
-_stack_as_array = one_call(STACK.__call__, "array")
+
+# `np.array([dx, dy])`, the inner line of many a simulation, gets a shortcut past `apply`.
+OF_SCALARS = Op(
+    "array",
+    np.array,
+    joint=lambda g, _out, _items, _wanted: g,
+    kind=Kind.MOVEMENT,
+    formulas=("its own entry of {g}",),
+    listed=False,
+)
+
+
+def _of_scalars(items: list[Any]) -> Array | None:
+    """None unless all items are scalars, and some are tracked."""
+    values, parents = [], []
+    for item in items:
+        value, parent = (item._value, item._node) if type(item) is Array else (item, None)
+        if type(value) not in SCALARS or type(parent) is Lost:
+            return None
+        values.append(value)
+        parents.append(parent)
+    recording = state.recording
+    if recording is None or not any(parents):
+        return None
+    result = np.array(values)
+    node = recording.add(OF_SCALARS, result, tuple(values), tuple(parents), 2 * result.nbytes, 3)
+    return Array.wrap(result, node)
 
 
 def array(*args: Any, **kwargs: Any) -> Any:
     if not wrapping():
         return np.array(*args, **kwargs)
-    if len(args) == 1 and not kwargs and type(items := args[0]) is list:
-        for item in items:
-            if type(item) is not Array:
-                break
-        else:
-            if items:  # as in `np.array([dx, dy])`, the inner line of many a simulation
-                return _stack_as_array(items, 0)
+    if len(args) == 1 and not kwargs and type(args[0]) is list:
+        result = _of_scalars(args[0])
+        if result is not None:
+            return result
     return _general_array(*args, **kwargs)
 
 
@@ -201,6 +225,7 @@ def _each(adapter: Function, names: str) -> dict[str, Function]:
     return {name: adapter(getattr(np, name)) for name in names.split()}
 
 
+_WRITTEN_OUT: list[Function] = [array, arange, full, full_like, isscalar]
 REPLACEMENTS: dict[str, Function] = {
     **_each(_from_sizes, "zeros ones empty eye identity tri indices fromiter"),
     **_each(_fresh, "zeros_like ones_like empty_like copy linspace logspace geomspace"),
@@ -209,9 +234,5 @@ REPLACEMENTS: dict[str, Function] = {
     **_each(_converter, "asarray asanyarray"),
     "ascontiguousarray": _converter(np.ascontiguousarray, order="C", ndmin=1),
     "asfortranarray": _converter(np.asfortranarray, order="F", ndmin=1),
-    "array": array,
-    "arange": arange,
-    "full": full,
-    "full_like": full_like,
-    "isscalar": isscalar,
+    **{function.__name__: function for function in _WRITTEN_OUT},
 }
