@@ -47,4 +47,6 @@ real_case(
     *((2, 3, 3), (4, 1, 2, 2), (4,)),
 )
 real_case("max_pool2d", lambda x: (nn.max_pool2d(x, 2), nn.max_pool2d(x, 3, 1, 1)), (1, 2, 4, 3))
-real_case("max_pool2d gradient", wb.grad(lambda x: (nn.max_pool2d(x, 2, 1) ** 3).sum()), (1, 3, 3))
+for stride in (1, 2, 3):
+    gradient = wb.grad(lambda x, s=stride: (nn.max_pool2d(x, 2, s, 1) ** 3).sum())
+    real_case(f"max_pool2d gradient, stride {stride}", gradient, (1, 3, 3))

@@ -35,17 +35,27 @@ def _winners(x: Value, peaks: Value, window: Window) -> Iterator[tuple[Any, Valu
 
 
 def _unpool(g: Value, x: Value, peaks: Value, window: Window) -> Value:
+    """Send `g` to the winners. Windows that do not overlap are simply filled with it, since
+    `CHOSEN` masks out the losers afterwards.
+    """
     if g.strides != peaks.strides:  # one copy now spares each tap a scattered read
         g, given = np.empty_like(peaks, dtype=g.dtype), g
         g[...] = given
     padded = window.canvas(g, 0)
-    for tap, won in _winners(x, peaks, window):
-        padded[tap] += keep(g, won)
+    if window.overlaps:
+        for tap, won in _winners(x, peaks, window):
+            padded[tap] += keep(g, won)
+    else:
+        for tap in window.taps():
+            padded[tap] = g
     return window.crop(padded)
 
 
 def _pick(g: Value, x: Value, peaks: Value, window: Window) -> Value:
+    """The transpose of `_unpool`."""
     padded = window.pad(g, 0)
+    if not window.overlaps:
+        return sum(padded[tap] for tap in window.taps())
     return sum(keep(padded[tap], won) for tap, won in _winners(x, peaks, window))
 
 
@@ -71,7 +81,7 @@ UNPOOL: Op = Op(
     lambda g, _out, _values, x, peaks, window: PICK(g, x, peaks, window),
     None,
     None,
-    formulas=("{g} read at the largest entry of each window of {x}", "", ""),
+    formulas=("{g} read back from each window of {x}", "", ""),
 )
 PICK: Op = Op(
     "pick_peaks",
@@ -79,7 +89,7 @@ PICK: Op = Op(
     lambda g, _out, _values, x, peaks, window: UNPOOL(g, x, peaks, window),
     None,
     None,
-    formulas=("{g} at the largest entry of each window of {x}, 0 elsewhere", "", ""),
+    formulas=("{g} sent to each window of {x}", "", ""),
 )
 
 

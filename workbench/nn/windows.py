@@ -41,6 +41,11 @@ class Window(NamedTuple):
         sizes = zip(self.padded, self.kernel, self.stride, self.dilation, strict=True)
         return tuple((size - gap * (taps - 1) - 1) // step + 1 for size, taps, step, gap in sizes)
 
+    @property
+    def overlaps(self) -> bool:
+        sizes = zip(self.kernel, self.stride, self.dilation, strict=True)
+        return any(gap * (taps - 1) >= step for taps, step, gap in sizes)
+
     def checked(self) -> "Window":
         if min(self.places) < 1:
             raise ShapeError(

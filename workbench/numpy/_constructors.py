@@ -225,7 +225,7 @@ def _each(adapter: Function, names: str) -> dict[str, Function]:
     return {name: adapter(getattr(np, name)) for name in names.split()}
 
 
-_WRITTEN_OUT: list[Function] = [array, arange, full, full_like, isscalar]
+_WRITTEN_OUT: list[Any] = [array, arange, full, full_like, isscalar]
 REPLACEMENTS: dict[str, Function] = {
     **_each(_from_sizes, "zeros ones empty eye identity tri indices fromiter"),
     **_each(_fresh, "zeros_like ones_like empty_like copy linspace logspace geomspace"),
