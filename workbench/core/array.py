@@ -236,6 +236,8 @@ def public_gradient(grad: Value) -> Value:
 
 def gradient_array(grad: Value, like: Value) -> Array:
     """The engine's gradient for the value `like`, as a handle of its own for the user."""
+    if type(grad) is np.ndarray and grad.dtype.kind == "f" and 0 not in grad.strides:
+        return Array.wrap(grad)
     grad = public_gradient(grad)
     value = raw(grad)
     if isinstance(value, np.generic):

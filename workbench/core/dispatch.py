@@ -20,19 +20,20 @@ from workbench.core.versions import snapshot
 ndarray = np.ndarray
 # Not `complex`: Python itself would multiply one by a np.float64, and return another.
 SCALARS = frozenset({bool, int, float, np.float32, np.float64, np.int64})
+_READY = (Array, np.number, np.bool, complex)
 Parents = tuple[Node | None, ...]
 
 
 def contains_array(data: Any) -> bool:
     """Whether `data` is a `wb.Array` or nested lists with one inside."""
-    if isinstance(data, list | tuple):
+    if isinstance(data, (list, tuple)):
         return not SCALARS.issuperset(map(type, data)) and any(map(contains_array, data))
     return isinstance(data, Array)
 
 
 def as_operand(data: Any) -> Value:
     """`data` as a `wb.Array`, a plain numeric array or a number. Lists keep their history."""
-    if type(data) in SCALARS or isinstance(data, Array | np.number | np.bool | complex):
+    if type(data) in SCALARS or isinstance(data, _READY):
         return data
     if contains_array(data):
         return np.stack([as_array(item) for item in data])
@@ -52,6 +53,8 @@ def as_operand(data: Any) -> Value:
 
 def as_array(data: Any) -> Value:
     """Like `as_operand`, but a Python number also gets a shape and a dtype."""
+    if isinstance(data, Array):
+        return data
     operand = as_operand(data)
     return operand if hasattr(operand, "shape") else np.asarray(operand)
 
@@ -122,7 +125,17 @@ def apply(op: Op, args: tuple[Any, ...]) -> Value:
     except ValueError as error:
         _explain_shapes(op, values, error)
         raise
+    return finish(op, operands, values, parameters, value)
 
+
+def finish(
+    op: Op,
+    operands: Sequence[Value],
+    values: Sequence[Value],
+    parameters: tuple[Any, ...],
+    value: Value,
+) -> Value:
+    """Record an op that has been computed, and wrap its result."""
     parents = tuple([x._node if isinstance(x, Array) else None for x in operands])
     if None in op.rules:
         parents = tuple([rule and p for rule, p in zip(op.rules, parents, strict=True)])

@@ -17,8 +17,8 @@ from workbench.core.sums import GradientSum, fit, fit_mask, keep, spread
 from workbench.core.variables import Step
 
 _DENSE = frozenset({np.ndarray, np.float32, np.float64})
-# Above this size a gradient with several shares gets a buffer, and is added up in place.
-_IN_PLACE_FROM_BYTES = 16384
+# From this many entries a gradient with several shares gets a buffer, and is added up in place.
+_IN_PLACE_FROM = 2048
 
 
 class BackwardPass:
@@ -47,64 +47,76 @@ class BackwardPass:
         self.pending: dict[Node, Any] = {}  # gradients so far; in the end, those of the leaves
         self.queue: list[tuple[int, Node]] = []
         self.kept: dict[Node, Value] = {}  # final gradients of held, marked and wanted nodes
-        self._newest = max((head.order for head, _seed in seeds), default=0)
+        self._seeds = seeds
         self._check_from = Step.latest_end
         for head, seed in seeds:
             self._route(head, seed, None, None)
 
     def run(self, limit: int = -1) -> None:
         """Apply the rules of `limit` nodes, or of all."""
-        # An infinite or NaN gradient is an answer, and one in an unselected branch is discarded.
-        with np.errstate(all="ignore"):
-            self._run(limit)
+        self._run(limit)
         if not self.queue:
             for node in self.pending:
                 if node.args is None:
                     raise _freed(node)
 
+    # An infinite or NaN gradient is an answer, and one in an unselected branch is discarded.
+    @np.errstate(all="ignore")
     def _run(self, limit: int) -> None:
         pending, queue, kept, oldest, free = (
             self.pending, self.queue, self.kept, self.oldest, self.free,
         )  # fmt: skip
         check_from = self._check_from
         simple = not (self.tracked or self.observer or self.wanted)
-        while queue and limit:
+        following = None  # the node made just before this one must come next, and skips the queue
+        while following is not None or (queue and limit):
             limit -= 1
-            node = heappop(queue)[1]
-            if node.order < check_from:
+            if following is None:
+                node = heappop(queue)[1]
+            else:
+                node, following = following, None
+            order = node.order
+            if order < check_from:
                 check_from = self._check_from = -1
                 self._check_steps(node)
             g = pending.pop(node)
             args = node.args
             if args is None:
                 raise _freed(node)
-            op = node.op
+            rules = node.op.rules
 
-            if simple and type(g) in _DENSE and op.joint is None:
+            if simple and type(g) in _DENSE and rules:
                 # The common case, which is `_visit` with nothing to decide.
                 if node.holder is not None:
                     kept[node] = g
-                position = 0
+                count, position = len(args), -1
                 for parent in node.parents:
-                    if parent is not None and parent.order >= oldest:
-                        share = op.rules[position](g, node.value, *args)
-                        if type(share) not in _DENSE:
-                            self._route(parent, share, None, g)
+                    position += 1
+                    if parent is None or parent.order < oldest:
+                        continue
+                    if count == 2:  # Python runs calls without `*` much faster
+                        share = rules[position](g, node.value, args[0], args[1])
+                    elif count == 1:
+                        share = rules[0](g, node.value, args[0])
+                    else:
+                        share = rules[position](g, node.value, *args)
+                    if type(share) not in _DENSE:
+                        self._route(parent, share, None, g)
+                        continue
+                    if share.shape != parent.shape or share.dtype is not parent.dtype:
+                        share = fit(share, parent)
+                    if parent not in pending:
+                        pending[parent] = share
+                        if not parent.parents:
+                            pass
+                        elif parent.order == order - 1:
+                            following = parent
                         else:
-                            if share.shape != parent.shape or share.dtype is not parent.dtype:
-                                share = fit(share, parent)
-                            if parent not in pending:
-                                pending[parent] = share
-                                if parent.parents:
-                                    heappush(queue, (-parent.order, parent))
-                            elif (
-                                type(earlier := pending[parent]) in _DENSE
-                                and share.nbytes < _IN_PLACE_FROM_BYTES
-                            ):
-                                pending[parent] = earlier + share
-                            else:
-                                self._sum_for(parent).add(share, None)
-                    position += 1  # noqa: SIM113  (`enumerate` is measurably slower)
+                            heappush(queue, (-parent.order, parent))
+                    elif type(earlier := pending[parent]) in _DENSE and share.size < _IN_PLACE_FROM:
+                        pending[parent] = earlier + share
+                    else:
+                        self._sum_for(parent).add(share, None)
             else:
                 self._visit(node, g, args)
 
@@ -187,7 +199,8 @@ class BackwardPass:
         if mask is not None:
             wants_mask = parent.op.carries_mask
             mask = fit_mask(mask, share.shape, parent.shape) if wants_mask else None
-        share = fit(share, parent)
+        if share.shape != parent.shape or share.dtype is not parent.dtype:
+            share = fit(share, parent)
         if mask is None and parent not in self.pending and not self.observer:
             self._enqueue(parent, share)
             return
@@ -218,12 +231,13 @@ class BackwardPass:
 
     def _check_steps(self, first: Node) -> None:
         """Refuse to go back into a training step whose variables have since been updated."""
+        newest = max(head.order for head, _seed in self._seeds)
         consumers: dict[Node, Node | None] = dict.fromkeys([first, *self.pending])
         unseen = list(consumers)
         while unseen:
             node = unseen.pop()
             ended_at = node.step.ended_at if type(node) is Leaf and node.step else None
-            if ended_at is not None and ended_at < self._newest:
+            if ended_at is not None and ended_at < newest:
                 while (consumer := consumers[node]) and consumer.order < ended_at:
                     node = consumer
                 raise GraphError(

@@ -2,6 +2,7 @@
 
 import threading
 from contextlib import ContextDecorator
+from typing import Any
 
 from workbench.core.recording import Recording
 
@@ -9,26 +10,31 @@ Modes = tuple[Recording | None, Recording | None, bool, bool]
 
 
 class _State(threading.local):
-    recording: Recording | None = None
-    suspended: Recording | None = None  # the recording that a `pause()` interrupts
-    paused = False
-    training = False
-
     def __init__(self) -> None:
+        self.recording: Recording | None = None
+        self.suspended: Recording | None = None  # the recording that a `pause()` interrupts
+        self.paused = False
+        self.training = False
+        self.trace: Any = None  # what turns this thread's ops into a graph, if anything
         self.outer: list[Modes] = []
 
 
 state = _State()
+# The traces that are running, on any thread. Nearly always empty, and quick to test.
+active_traces: list[Any] = []
 
 
 def push(recording: Recording | None, paused: bool, training: bool) -> None:
-    state.outer.append((state.recording, state.suspended, state.paused, state.training))
-    state.suspended = state.recording or state.suspended
-    state.recording, state.paused, state.training = recording, paused, training
+    modes = vars(state)  # one thread-local lookup for all of them
+    outer = modes["recording"]
+    modes["outer"].append((outer, modes["suspended"], modes["paused"], modes["training"]))
+    modes["suspended"] = outer or modes["suspended"]
+    modes["recording"], modes["paused"], modes["training"] = recording, paused, training
 
 
 def pop() -> None:
-    state.recording, state.suspended, state.paused, state.training = state.outer.pop()
+    modes = vars(state)
+    modes["recording"], modes["suspended"], modes["paused"], modes["training"] = modes["outer"].pop()
 
 
 class Scope(ContextDecorator):

@@ -58,7 +58,7 @@ class Op:
         "view",
     )
 
-    # Runs an op on `wb.Array`s. The dispatch module, which builds on this one, supplies it.
+    # Runs an op on `wb.Array`s. The shortcuts module, which builds on this one, supplies it.
     dispatch: ClassVar[Callable[["Op", tuple[Any, ...]], Value]]
 
     def __init__(

@@ -30,34 +30,40 @@ UFUNCS: dict[Any, Callable[..., Any]] = {}
 LATE_UFUNCS: list[Callable[[], None]] = []
 
 
+def _call_as_one(name: str, function: Any, args: Any, kwargs: Any, depth: int) -> Any:
+    """`depth` is a guess at how far up the stack the user's frame is."""
+    recording = state.recording
+    if recording is None or recording.library_call is not None:
+        return function(*args, **kwargs)
+    frame = _getframe(depth)
+    if frame is not recording.frame:
+        frame = recording.enter(frame)
+    recording.library_offset = frame.f_lasti
+    group = LibraryCall()
+    group.name, group.caller, group.outputs = name, recording.call, ()
+    try:
+        recording.library_call = group
+        result = function(*args, **kwargs)
+    finally:
+        recording.library_call = None
+    if isinstance(result, Array):
+        if result._node is not None:
+            group.outputs = (result._node.order,)
+    else:
+        nodes = [getattr(each, "_node", None) for each in leaves(result)]
+        group.outputs = tuple([getattr(node, "order", -1) for node in nodes])
+    if recording.log.watchers:
+        recording.log.notify("op")
+    return result
+
+
 def one_call(function: Function, name: str | None = None) -> Function:
     """Make the ops that `function` records show as the one call that the user made."""
     shown = name or function.__name__
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        recording = state.recording
-        if recording is None or recording.library_call is not None:
-            return function(*args, **kwargs)
-        frame = _getframe(1)
-        if frame is not recording.frame:
-            frame = recording.enter(frame)
-        recording.library_offset = frame.f_lasti
-        group = LibraryCall(shown, recording.call)
-        try:
-            recording.library_call = group
-            result = function(*args, **kwargs)
-        finally:
-            recording.library_call = None
-        if isinstance(result, Array):
-            if result._node is not None:
-                group.outputs = (result._node.order,)
-        else:
-            nodes = [getattr(each, "_node", None) for each in leaves(result)]
-            group.outputs = tuple([getattr(node, "order", -1) for node in nodes])
-        if recording.log.watchers:
-            recording.log.notify("op")
-        return result
+        return _call_as_one(shown, function, args, kwargs, 2)
 
     return call  # type: ignore[return-value]
 
@@ -71,23 +77,25 @@ def implements(*numpy_functions: Any) -> Callable[[Function], Function]:
 
     def declare(function: Function) -> Function:
         for numpy_function in numpy_functions:
-            call = one_call(function, numpy_function.__name__)
             if isinstance(numpy_function, np.ufunc):
+                call = one_call(function, numpy_function.__name__)
                 UFUNCS[numpy_function] = lambda *args, call=call: call(*args[:-1])
             else:
-                FUNCTIONS[numpy_function] = call
+                FUNCTIONS[numpy_function] = function
         return function
 
     return declare
 
 
-def array_function(_self: Array, function: Any, _types: Any, args: Any, kwargs: Any) -> Any:
+def array_function(
+    _self: Array, function: Any, _types: Any, args: Any, kwargs: Any, depth: int = 2
+) -> Any:
     implementation = FUNCTIONS.get(function)
     if implementation is None:
         return call_numpy(function, args, kwargs)
     out = kwargs.pop("out", None) if kwargs else None
     try:
-        result = implementation(*args, **kwargs)
+        result = _call_as_one(function.__name__, implementation, args, kwargs, depth)
     except NotImplementedError as option:
         result = call_numpy(function, args, kwargs, f" with {option}")
     except TypeError:
@@ -108,7 +116,9 @@ def _signature_mismatch(function: Callable[..., Any], args: Any, kwargs: Any) ->
 
 def array_ufunc(_self: Array, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
     if not kwargs and method == "__call__" and (call := UFUNCS.get(ufunc)):
-        return call(*inputs, 3)
+        if len(inputs) == 1:
+            return call(inputs[0], 3)  # Python runs calls without `*` much faster
+        return call(inputs[0], inputs[1], 3) if len(inputs) == 2 else call(*inputs, 3)
     return _ufunc_with_options(ufunc, method, inputs, kwargs)
 
 

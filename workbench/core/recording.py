@@ -30,10 +30,10 @@ class Recording:
         "private",
     )
 
-    def __init__(self, log: Log = UNHELD, private: bool = False) -> None:
+    def __init__(self, log: Log = UNHELD, private: bool = False, depth: int = 1) -> None:
         self.log = log
         self.private = private  # made by a transform, whose graph nobody else will differentiate
-        self.frame: FrameType | None = user_frame(_getframe(1))
+        self.frame: FrameType | None = user_frame(_getframe(depth))
         self.call = Call(self.frame.f_code)
         self._calls = {self.frame: self.call}  # the stack as last seen, outermost first
         self.library_call: LibraryCall | None = None

@@ -5,19 +5,25 @@ included, goes to `apply`.
 """
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
+import numpy as np
 from numpy import ndarray
 
 from workbench.core.array import Array
-from workbench.core.dispatch import SCALARS, apply, unrecorded
-from workbench.core.modes import state
+from workbench.core.dispatch import SCALARS, apply, finish, unrecorded
+from workbench.core.modes import active_traces, state
 from workbench.core.node import Lost
 from workbench.core.op import Kind, Op, Value
 from workbench.core.versions import snapshot
-from workbench.core.views import View
+from workbench.core.views import View, take_view
 
-# In both functions `depth` counts the frames from `Recording.add` up to the user's.
+_NUMBERS = frozenset({int, float})
+_FLOATS = frozenset({ndarray, np.float32, np.float64})
+_FLOAT_DTYPES = frozenset({np.dtype(np.float32), np.dtype(np.float64)})
+
+# Below, `depth` counts the frames from `Recording.add` up to the user's.
 
 
 def unary(op: Op) -> Callable[..., Value]:
@@ -27,7 +33,7 @@ def unary(op: Op) -> Callable[..., Value]:
         x = a._value
         parent = None if flat else a._node
         recording = state.recording
-        if type(parent) is Lost and recording is not None:
+        if active_traces or (type(parent) is Lost and recording is not None):
             return apply(op, (a,))
         result = Array()
         value = result._value = forward(x)
@@ -43,6 +49,33 @@ def unary(op: Op) -> Callable[..., Value]:
     return call
 
 
+def _dispatch(op: Op, args: tuple[Any, ...]) -> Value:
+    """What calling an op does. Most that get here have one operand and some parameters."""
+    array = args[0] if len(op.rules) == 1 and op.rules[0] else None
+    if not isinstance(array, Array):
+        return apply(op, args)
+    if op.view:
+        return take_view(op, array, args[1:])
+    parent, recording = array._node, state.recording
+    if recording is None or parent is None or type(parent) is Lost or active_traces:
+        return apply(op, args)
+    raw_args = (array._value, *args[1:])
+    value = op.forward(*raw_args)
+    if type(value) not in _FLOATS or value.dtype.kind != "f":
+        return finish(op, (array,), raw_args[:1], args[1:], value)
+    nbytes = value.nbytes + raw_args[0].nbytes
+    return Array.wrap(value, recording.add(op, value, raw_args, (parent,), nbytes))
+
+
+Op.dispatch = _dispatch
+
+
+@lru_cache(maxsize=256)
+def as_zero_dimensional(number: float, dtype: Any) -> Value:
+    """NumPy takes longer to convert a Python number than to multiply a few dozen entries by it."""
+    return np.array(number, dtype)
+
+
 def binary(
     op: Op,
     forward: Callable[[Value, Value], Value],
@@ -50,6 +83,7 @@ def binary(
 ) -> Callable[..., Value]:
     """`forward` is the op's own, or the Python operator that NumPy runs in its place."""
     elementwise = op.kind is Kind.ELEMENTWISE
+    converts_numbers = elementwise and "power" not in op.name  # whose rules look at the number
     flat = not any(op.rules)  # such as a comparison
     first_is_read, second_is_read = (False, False) if flat else (op.reads[1][0], op.reads[0][1])
 
@@ -72,7 +106,16 @@ def binary(
             q = None
         else:
             return general(op, (a, b))
+        if active_traces:
+            return general(op, (a, b))
 
+        if converts_numbers:
+            # Not zero, for the cache could not tell 0.0 from -0.0.
+            if second in _NUMBERS:
+                if type(x) is ndarray and b and x.dtype in _FLOAT_DTYPES:
+                    y = as_zero_dimensional(b, x.dtype)
+            elif first in _NUMBERS and type(y) is ndarray and a and y.dtype in _FLOAT_DTYPES:
+                x = as_zero_dimensional(a, y.dtype)
         try:
             value = forward(x, y)
         except (TypeError, ValueError):

@@ -31,10 +31,9 @@ class LibraryCall:
 
     __slots__ = ("caller", "name", "outputs")
 
-    def __init__(self, name: str, caller: Call) -> None:
-        self.name = name
-        self.caller = caller
-        self.outputs: tuple[int, ...] = ()  # the `order` of each node that the user got back
+    name: str
+    caller: Call
+    outputs: tuple[int, ...]  # the `order` of each node that the user got back
 
 
 @lru_cache(maxsize=4096)

@@ -1,6 +1,7 @@
 """Adding up the shares of one node's gradient."""
 
 import math
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from workbench.core.shares import Selected
 from workbench.core.versions import Version
 from workbench.core.writes import add_at
 
+_ON_HOST = (np.ndarray, np.generic)
 _BITS = {2: np.int16, 4: np.int32, 8: np.int64}
 
 
@@ -48,20 +50,25 @@ def unbroadcast(share: Value, shape: tuple[int, ...]) -> Value:
     if share.shape[extra:] == shape:
         return _sum_leading(share, extra)
     stretched = [extra + axis for axis, size in enumerate(shape) if size == 1]
-    return share.sum(axis=(*range(extra), *stretched)).reshape(shape)
+    return share.sum((*range(extra), *stretched)).reshape(shape)
 
 
 def _sum_leading(share: Value, count: int) -> Value:
-    if type(share) is np.ndarray:
-        return np.add.reduce(share, tuple(range(count)))
-    return share.sum(axis=tuple(range(count)))
+    if type(share) is np.ndarray and share.ndim == 2 and count == 1 and share.dtype.char in "fd":
+        return _ones(len(share), share.dtype).dot(share)  # a bias: BLAS is three times faster
+    return share.sum(tuple(range(count)))
+
+
+@lru_cache(maxsize=16)
+def _ones(count: int, dtype: Any) -> Value:
+    return np.ones(count, dtype)
 
 
 def spread(g: Value, shape: tuple[int, ...], axis: tuple[int, ...], keepdims: bool) -> Value:
     """Repeat the result of a reduction along the axes that it reduced."""
     if not keepdims and g.shape:
         g = g.reshape([1 if each in axis else size for each, size in enumerate(shape)])
-    if isinstance(g, np.ndarray | np.generic) and math.prod(shape) <= 4096:
+    if isinstance(g, _ON_HOST) and math.prod(shape) <= 4096:
         repeated = np.empty(shape, g.dtype)  # for few entries, quicker than a broadcast view
         repeated[...] = g
         return repeated

@@ -35,7 +35,7 @@ class Tape:
         self._train_mode = bool(train_mode)
 
     def __enter__(self) -> "Tape":
-        self.start()
+        modes.push(Recording(self._log, False, 2), False, self._train_mode)
         return self
 
     # Static, so that the `with` statement does not hold the tape. A bare `with wb.record():` then
@@ -43,13 +43,15 @@ class Tape:
     __exit__ = staticmethod(_stop)
 
     def __del__(self) -> None:
-        self._log.release()
-        self._log.open = None
-        self._log.watchers.clear()
+        log = self._log
+        if log.segments or (log.open and log.open.nodes):
+            log.release()
+        log.open = None
+        log.watchers.clear()
 
     def start(self) -> None:
         """Begin recording without a `with` block."""
-        modes.push(Recording(self._log), False, self._train_mode)
+        self.__enter__()
 
     def stop(self) -> None:
         recording = modes.state.recording

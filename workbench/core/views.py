@@ -3,7 +3,7 @@
 from typing import Any, TypeAlias
 
 from workbench.core.array import Array, Storage, storage_of
-from workbench.core.dispatch import apply, unrecorded, usable
+from workbench.core.dispatch import unrecorded, usable
 from workbench.core.modes import Scope, state
 from workbench.core.node import Lost, Node
 from workbench.core.op import Op, Value
@@ -114,12 +114,3 @@ def new_view(
     view._last_value = value
     view._last_node = node
     return view
-
-
-def _dispatch(op: Op, args: tuple[Any, ...]) -> Value:
-    if op.view and isinstance(args[0], Array):
-        return take_view(op, args[0], args[1:])
-    return apply(op, args)
-
-
-Op.dispatch = _dispatch

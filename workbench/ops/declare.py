@@ -8,7 +8,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from workbench.core.op import Kind, Op, Rule, Value
 from workbench.core.protocols import UFUNCS
-from workbench.core.shortcuts import binary, unary
+from workbench.core.shortcuts import as_zero_dimensional, binary, unary
 
 
 def elementwise(
@@ -49,6 +49,11 @@ def in_dtype_of(result: Value, operand: Value) -> Value:
     if hasattr(operand, "astype"):
         return operand if operand.dtype == result.dtype else operand.astype(result.dtype)
     return result.dtype.type(operand)
+
+
+def one_for(x: Value) -> Value:
+    """The number 1 in the form that is quickest to compute on with `x`."""
+    return as_zero_dimensional(1, x.dtype) if type(x) is np.ndarray else 1
 
 
 def nowhere(mask: Value) -> bool:

@@ -22,7 +22,7 @@ from workbench.ops.shapes import COPY, TO_DEVICE
 
 def _method(function: Any) -> Callable[..., Value]:
     def method(self: Array, *args: Any, **kwargs: Any) -> Value:
-        return array_function(self, function, (), (self, *args), kwargs)
+        return array_function(self, function, (), (self, *args), kwargs, 3)
 
     method.__name__, method.__doc__ = function.__name__, f"See `np.{function.__name__}`."
     return method
@@ -65,11 +65,11 @@ class _Methods:
 
     def reshape(self: Any, *shape: Any, **options: Any) -> Value:
         shape = shape[0] if len(shape) == 1 else shape
-        return array_function(self, np.reshape, (), (self, shape), options)
+        return array_function(self, np.reshape, (), (self, shape), options, 3)
 
     def transpose(self: Any, *axes: Any) -> Value:
         order = axes[0] if len(axes) == 1 else axes or None
-        return array_function(self, np.transpose, (), (self, order), {})
+        return array_function(self, np.transpose, (), (self, order), {}, 3)
 
     def astype(
         self: Any, dtype: Any, order: str = "K", casting: Any = "unsafe", *, copy: bool = True

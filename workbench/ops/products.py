@@ -1,6 +1,5 @@
 """The matrix product, and the products that are made of it."""
 
-import operator
 from typing import Any
 
 import numpy as np
@@ -12,9 +11,16 @@ from workbench.core.protocols import UFUNCS, implements
 from workbench.core.shortcuts import binary
 
 
+def _matmul(a: Value, b: Value) -> Value:
+    """For small matrices and vectors, `dot` gives the same result in half the time."""
+    if type(a) is type(b) is np.ndarray and 0 < a.ndim < 3 and 0 < b.ndim < 3 and a.size < 8192:
+        return a.dot(b)
+    return a @ b
+
+
 def _matmul_by_left(g: Value, _out: Value, _a: Value, b: Value) -> Value:
     if b.ndim == 2:
-        return _rows_times(g, b.T)
+        return _matmul(g, b.T) if g.ndim <= 2 else _rows_times(g, b.T)
     if b.ndim == 1:
         return g[..., None] * b
     if _a.ndim == 1:
@@ -23,6 +29,8 @@ def _matmul_by_left(g: Value, _out: Value, _a: Value, b: Value) -> Value:
 
 
 def _matmul_by_right(g: Value, _out: Value, a: Value, _b: Value) -> Value:
+    if a.ndim == 2 == g.ndim == len(_b.shape):
+        return _matmul(a.T, g)
     if a.ndim == 1:
         return a * g if _b.ndim == 1 else a[:, None] * g[..., None, :]
     if a.ndim > 2 and _b.ndim <= 2 and a.size:
@@ -31,17 +39,17 @@ def _matmul_by_right(g: Value, _out: Value, a: Value, _b: Value) -> Value:
         g = g.reshape(len(a), *_b.shape[1:])
     if _b.ndim == 1:
         return g @ a if a.ndim == 2 else g[..., None] * a
-    return (a.T if a.ndim == 2 else a.swapaxes(-1, -2)) @ g
+    return a.swapaxes(-1, -2) @ g
 
 
 def _rows_times(rows: Value, matrix: Value) -> Value:
-    if rows.ndim <= 2 or not rows.size:
+    if not rows.size:
         return rows @ matrix
     return (rows.reshape(-1, rows.shape[-1]) @ matrix).reshape(*rows.shape[:-1], matrix.shape[1])
 
 
 MATMUL = Op(
-    "matmul", np.matmul, _matmul_by_left, _matmul_by_right, formulas=("{g} @ {b}ᵀ", "{a}ᵀ @ {g}")
+    "matmul", _matmul, _matmul_by_left, _matmul_by_right, formulas=("{g} @ {b}ᵀ", "{a}ᵀ @ {g}")
 )
 
 
@@ -51,7 +59,7 @@ def _dense_or_sparse(op: Op, operands: tuple[Any, ...]) -> Value:
     return apply(op, operands)
 
 
-UFUNCS[np.matmul] = binary(MATMUL, operator.matmul, _dense_or_sparse)
+UFUNCS[np.matmul] = binary(MATMUL, _matmul, _dense_or_sparse)
 
 
 @implements(np.dot)

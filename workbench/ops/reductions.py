@@ -18,6 +18,13 @@ def count_along(x: Value, axis: Axes) -> int:
     return math.prod([x.shape[each] for each in axis])
 
 
+def _mean(x: Value, axis: Axes, keepdims: bool, dtype: Any) -> Value:
+    if type(x) is np.ndarray and dtype is None and x.dtype.char in "fd" and x.size:
+        total = np.add.reduce(x, axis, None, None, keepdims)  # NumPy's own wrapper triples the time
+        return total / (x.size // total.size)
+    return x.mean(axis, dtype, None, keepdims)
+
+
 SUM = Op(
     "sum",
     lambda x, axis, keepdims, dtype: x.sum(axis, dtype, None, keepdims),
@@ -28,7 +35,7 @@ SUM = Op(
 )
 MEAN = Op(
     "mean",
-    lambda x, axis, keepdims, dtype: x.mean(axis, dtype, None, keepdims),
+    _mean,
     # Multiplying, because a large count would overflow float16.
     lambda g, _out, _x, axis, keepdims, _dtype: spread(
         g * (1 / (count_along(_x, axis) or 1)), _x.shape, axis, keepdims

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from workbench.core.op import Value
-from workbench.ops.declare import elementwise
+from workbench.ops.declare import elementwise, one_for
 
 LN2, LN10 = math.log(2), math.log(10)
 
@@ -44,7 +44,7 @@ elementwise(np.arctan, (lambda g, _out, x: g / (1 + x * x), "{g} / (1 + {x}²)")
 
 elementwise(np.sinh, (lambda g, _out, x: g * np.cosh(x), "{g} · cosh {x}"))
 elementwise(np.cosh, (lambda g, _out, x: g * np.sinh(x), "{g} · sinh {x}"))
-elementwise(np.tanh, (lambda g, out, _x: g * (1.0 - out * out), "{g} · (1 − {out}²)"))
+elementwise(np.tanh, (lambda g, out, _x: g * (one_for(out) - out * out), "{g} · (1 − {out}²)"))
 elementwise(np.arcsinh, (lambda g, out, _x: g / np.cosh(out), "{g} / cosh {out}"))
 elementwise(np.arccosh, (lambda g, out, _x: g / np.sinh(out), "{g} / sinh {out}"))
 elementwise(np.arctanh, (lambda g, _out, x: g / ((1 - x) * (1 + x)), "{g} / (1 − {x}²)"))
