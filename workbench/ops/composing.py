@@ -49,6 +49,14 @@ def without_gradient(numpy_function: Any, *args: Any, **kwargs: Any) -> Any:
     return call_numpy(numpy_function, args, kwargs)
 
 
+def moving_with(value: Value, source: Value) -> Value:
+    """The constant `value`, with the gradient that `source` would have in its place."""
+    if not is_float_array(source):
+        return value
+    finite: Value = np.where(np.isfinite(source), source, 0)
+    return value + (finite - finite.detach())
+
+
 def beside(like: Value, data: Any) -> Value:
     """`data` as a `wb.Array` on the device of `like`, so that a `wb.Array` can index it."""
     data = as_array(data)

@@ -62,7 +62,8 @@ def _can_divide(product: Value) -> bool:
     """Whether a factor can be divided out again: nothing was zero, overflowed or underflowed."""
     if not isinstance(product, np.ndarray | np.generic):
         return False
-    size, limits = np.abs(product), np.finfo(product.dtype)
+    size: Value = np.abs(product)
+    limits = np.finfo(size.dtype)
     return nowhere(~((size >= limits.tiny / limits.eps) & (size <= limits.max * limits.eps)))
 
 
@@ -78,7 +79,7 @@ def _product_of_others(x: Value, axes: tuple[int, ...]) -> Value:
     factors = merged_first(x, axes)
     before = _delayed(factors.cumprod(0), 1, 0)
     after = _delayed(factors[::-1].cumprod(0), 1, 0)[::-1]
-    others = (before * after).reshape(*[x.shape[each] for each in axes], *factors.shape[1:])
+    others = (before * after).reshape((*[x.shape[each] for each in axes], *factors.shape[1:]))
     return np.moveaxis(others, range(len(axes)), axes)
 
 

@@ -11,6 +11,7 @@ from workbench.ops.composing import (
     implements_for_floats,
     is_float_array,
     lying_along,
+    moving_with,
     resized,
     without_gradient,
 )
@@ -102,4 +103,4 @@ def unwrap(p: Value, discont: Any = None, axis: int = -1, *, period: Any = 2 * n
     if is_float_array(period):
         raise NotImplementedError("a wb.Array as its period")
     unwrapped = without_gradient(np.unwrap, p, discont, axis, period=period)
-    return unwrapped + (p - p.detach())  # whole turns were added, which have no slope
+    return moving_with(unwrapped, p)  # whole turns were added, which have no slope

@@ -70,7 +70,7 @@ def extract(condition: Any, arr: Any) -> Value:
 
 
 @implements_for_floats(np.choose)
-def choose(a: Any, choices: Any, *, mode: str = "raise") -> Value:
+def choose(a: Any, choices: Any, *, mode: Any = "raise") -> Value:
     choices, a = list(choices), as_array(a)
     # NumPy chooses among the choices' numbers, which applies `mode` and raises as it would.
     chosen = np.choose(a, list(range(len(choices))), mode=mode)
@@ -95,7 +95,8 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> Value:
 @implements(np.piecewise)
 def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Value:
     x = beside(condlist, x)
-    if not np.iterable(condlist) or (x.ndim and not np.iterable(condlist[0])):
+    one_condition = not np.iterable(condlist)
+    if one_condition or (x.ndim and not np.iterable(condlist[0])):
         condlist = [condlist]
     conditions = [as_array(each).astype(bool) for each in condlist]
     if len(funclist) == len(conditions) + 1:

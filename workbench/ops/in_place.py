@@ -44,8 +44,12 @@ def write_flat(a: Value, positions: Value, values: Value) -> None:
     if not (values.size and positions.size):
         return
     values = np.resize(values, positions.shape) if values.size > 1 else values.reshape(())
-    if a.ndim < 2:
-        (a if a.ndim else a[None])[positions] = values
+    if a.ndim == 0:
+        row = a.reshape(1).copy()
+        row[positions] = values
+        a[...] = row[0]
+    elif a.ndim == 1:
+        a[positions] = values
     else:  # an index into the first axis is checked, and may be negative
         row, rest = np.divmod(positions, max(a.size // max(len(a), 1), 1))
         a[(row, *np.unravel_index(rest, a.shape[1:]))] = values
@@ -98,7 +102,7 @@ def put_along_axis(arr: Value, indices: Value, values: Any, axis: int | None) ->
         arr[index_along_axis(arr, indices, axis)] = values
     else:
         (positions,) = index_along_axis(numbered(arr, 0), indices, 0)
-        write_flat(arr, positions, np.broadcast_to(as_array(values), positions.shape))
+        write_flat(arr, positions, np.full_like(arr, values, shape=positions.shape))
 
 
 @_writes(np.fill_diagonal)

@@ -18,7 +18,7 @@ from workbench.ops.composing import (
 from workbench.ops.declare import axes_of
 
 # How each method moves a rank that falls between two entries.
-_ROUNDINGS = {
+_ROUNDINGS: dict[str, Any] = {
     "linear": lambda rank: rank,
     "lower": np.floor,
     "higher": np.ceil,
@@ -64,10 +64,11 @@ def _declare_median(function: Any, skip_nan: bool) -> None:
         return result.reshape(kept_shape(a, axes_of(a, axis))) if keepdims else result
 
 
-def _between(ranked: _Ranked, ranks: Value, dtype: Any) -> Value:
+def _between(ranked: _Ranked, ranks: Value, dtype: Any, clipped: bool) -> Value:
     """Interpolate from the nearer entry, so that whole ranks give their entry exactly."""
     below = ranks.astype(np.intp)
-    low, high = ranked.pick(below), ranked.pick(below + 1)
+    # A rank that was clipped to 0 has no neighbour, which could be infinite, to mix with.
+    low, high = ranked.pick(below), ranked.pick(below + (ranks > 0 if clipped else 1))
     fraction, rise = (ranks - below).astype(dtype), high - low
     return np.where(fraction < 0.5, low + rise * fraction, high - rise * (1 - fraction))
 
@@ -87,6 +88,8 @@ def _declare_quantile(function: Any, whole: int, skip_nan: bool) -> None:
         if weights is not None:
             raise NotImplementedError("weights")
         q = as_operand(q)
+        if skip_nan and np.ndim(q) > 1 and axis is not None:
+            raise NotImplementedError("a matrix q and an axis")  # NumPy mixes up their axes
         a = beside(q, a)
         if a.size == 0:
             return without_gradient(function, a, q, axis, method=method, keepdims=keepdims)
@@ -95,16 +98,17 @@ def _declare_quantile(function: Any, whole: int, skip_nan: bool) -> None:
         ranked = _Ranked(a.astype(common_dtype([a, dtype.type(0)]), copy=False), axis, skip_nan)
         column = (-1,) + (1,) * (ranked.entries.ndim - 1)
         if method in _ROUNDINGS:
-            ranks = _ROUNDINGS[method](as_array(q / whole).reshape(column) * ranked.top)
+            fractions = as_array(q if whole == 1 else q / whole)
+            ranks = _ROUNDINGS[method](fractions.reshape(column) * ranked.top)
         elif skip_nan or isinstance(q, Array):
             raise NotImplementedError(f"method={method!r}")
         else:
             every_rank = np.arange(len(ranked.entries), dtype=float)
             ranks = np.reshape(function(every_rank, q, method=method), column)
-        if method in _PICKS_ONE_ENTRY or (method == "linear" and dtype.kind in "iu"):
+        if method in _PICKS_ONE_ENTRY or ranks.dtype.kind in "iu":
             result = ranked.pick(ranks.astype(np.intp))
         else:
-            result = _between(ranked, ranks, dtype)
+            result = _between(ranked, ranks, dtype, clipped=method not in _ROUNDINGS)
         shape = kept_shape(a, axes_of(a, axis)) if keepdims else result.shape[1:]
         result = result.reshape(np.shape(q) + shape)
         return result if result.ndim else result[()]

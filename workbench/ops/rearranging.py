@@ -102,7 +102,7 @@ def resize(a: Value, new_shape: Any) -> Value:
 
 
 @implements_for_floats(np.trim_zeros)
-def trim_zeros(filt: Value, trim: str = "fb") -> Value:
+def trim_zeros(filt: Value, trim: Any = "fb") -> Value:
     if filt.ndim != 1:
         raise NotImplementedError("more than one axis")
     nonzero = filt != 0

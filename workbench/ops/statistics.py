@@ -12,6 +12,7 @@ from workbench.ops.composing import (
     implements_for_floats,
     is_float_array,
     kept_shape,
+    moving_with,
     without_gradient,
 )
 from workbench.ops.declare import axes_of, nowhere
@@ -62,7 +63,7 @@ BINCOUNT = Op(
     "bincount",
     np.bincount,
     None,
-    lambda g, _out, x, _weights, _minlength: g[x],
+    lambda g, _out, x, _weights, _minlength: g[x.astype(np.intp)],
     kind=Kind.MOVEMENT,
     formulas=("", "{g} at the bin of each weight"),
 )
@@ -147,13 +148,14 @@ def average(
     a = as_array(a)
     if weights is None:
         result = np.mean(a, axis, keepdims=keepdims)
-        total = result.dtype.type(count_along(a, axes_of(a, axis))) if returned else None
+        total: Value = count_along(a, axes_of(a, axis))
+        total = result.dtype.type(total) if returned else total
     else:
         weights = _aligned_weights(as_array(weights), a, axis)
         dtype = np.result_type(a.dtype if a.dtype.kind in "fc" else float, weights.dtype)
         weights = weights.astype(dtype, copy=False)
-        # NumPy refuses weights that add up to zero.
         total = np.sum(weights, axis, keepdims=keepdims)
+        # NumPy refuses weights that add up to zero.
         without_gradient(np.average, total[..., None], -1, total[..., None])
         result = np.sum(a * weights, axis, keepdims=keepdims) / total
     if not returned:
@@ -183,6 +185,4 @@ def histogram(
     else:
         low, high = (np.min(a), np.max(a)) if range is None else range
         source = np.linspace(low, high, len(edges), dtype=edges.dtype)
-    if is_float_array(source):
-        edges = edges + np.where(np.isfinite(source), source - source.detach(), 0)
-    return counts, edges
+    return counts, moving_with(edges, source)

@@ -4,7 +4,6 @@ import functools
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
 
 from workbench.core.dispatch import as_array, as_operand
 from workbench.core.op import Value
@@ -93,24 +92,30 @@ def _scan(ufunc: Any, rows: Value) -> Value:
     return result
 
 
-def _accumulate(ufunc: Any, array: Value, axis: int = 0, dtype: Any = None) -> Value:
-    if array.ndim == 0:
-        raise TypeError("A scalar cannot be accumulated.")
+def _only_axis(array: Value, axis: Any) -> int:
+    axes = axes_of(array, axis)
+    if len(axes) != 1:
+        raise ValueError(f"Expected one axis, but {axis} names {len(axes)} of shape {array.shape}.")
+    return axes[0]
+
+
+def _accumulate(ufunc: Any, array: Value, axis: Any = 0, dtype: Any = None) -> Value:
+    axis = _only_axis(array, axis)
     if ufunc in _RUNNING:
         return _RUNNING[ufunc](array, axis, dtype)
     array = array if dtype is None else array.astype(dtype, copy=False)
     return np.swapaxes(_scan(ufunc, np.swapaxes(array, axis, 0)), 0, axis)
 
 
-def _add_reduceat(array: Value, indices: Any, axis: int = 0, dtype: Any = None) -> Value:
-    axis = normalize_axis_index(axis, array.ndim)
+def _add_reduceat(array: Value, indices: Any, axis: Any = 0, dtype: Any = None) -> Value:
+    axis = _only_axis(array, axis)
     size = array.shape[axis]
     # NumPy checks the indices, and counts the entries of each segment.
     lengths = without_gradient(np.add.reduceat, np.ones_like(numbered(array, size)), indices)
     segment = np.repeat(numbered(array, len(lengths)), lengths)
     shifts = as_array(indices).astype(np.intp) - (np.cumsum(lengths) - lengths)
     entries = np.take(array, numbered(array, len(segment)) + shifts[segment], axis)
-    sums = np.zeros_like(array, dtype, shape=resized(array.shape, axis, len(lengths)))
+    sums: Value = np.zeros_like(array, dtype, shape=resized(array.shape, axis, len(lengths)))
     add_at(sums, along(axis, segment), entries.astype(sums.dtype, copy=False))
     return sums
 
