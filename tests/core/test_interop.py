@@ -44,7 +44,9 @@ def test_dlpack_both_ways():
     assert_array_equal(np.from_dlpack(wb.array(OnlyDLPack(np.arange(3.0)))), [0, 1, 2])
 
 
-@pytest.mark.parametrize("clone", [copy.copy, copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+@pytest.mark.parametrize(
+    "clone", [copy.copy, copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))]
+)
 def test_a_copy_of_a_variable_is_a_new_variable(clone):
     w = wb.variable([1.0, 2.0], grad_req="add")
     with wb.record():

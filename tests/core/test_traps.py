@@ -52,6 +52,29 @@ def test_a_plain_operand_that_changes_between_uses(size, held):
     assert_array_equal(x.grad[-2:], [6, 7])
 
 
+def test_a_ufunc_with_no_rule_cannot_overwrite_a_recorded_value():
+    x, c = wb.variable([1, 1]), wb.array([3.0, 4.0])
+    with wb.record():
+        y = x * c
+    np.negative.at(c, [0])
+    y.backward()
+    assert_array_equal([c, x.grad], [[-3, 4], [3, 4]])
+
+
+def test_a_write_through_a_view_of_a_zero_dimensional_array():
+    x, y = wb.variable([1, 2]), wb.array(0.0)
+    with wb.record():
+        y[None][[0, 0]] = x
+    y.backward()
+    assert_array_equal([y, *x.grad], [2, 0, 1])
+
+
+def test_out_by_position():
+    x, out = wb.array([[1.0, 3.0]]), wb.array([0.0])
+    assert np.var(x, 1, None, out, 1) is out
+    assert out == 2
+
+
 def test_a_variable_written_after_the_recording():
     x = wb.variable([1, 2])
     with wb.record():

@@ -23,7 +23,10 @@ def test_partial_sums_come_and_go(fan_out):
         seen.append((stepper.node and stepper.node.name, stepper.grad(h), stepper.grad(x)))
     assert seen == [("y", None, None), ("a", 1, None), ("h", 13, None), (None, 13, 26)]
     assert stepper.done
-    assert [(flow.contribution, flow.total) for flow in stepper.history[1].flows] == [(6, 7), (6, 13)]
+    assert [(flow.contribution, flow.total) for flow in stepper.history[1].flows] == [
+        (6, 7),
+        (6, 13),
+    ]
     assert [stepper.back().name for _ in range(2)] == ["h", "a"]
     assert (stepper.grad(h), stepper.grad(x)) == (1, None)
     assert x.grad is h.grad is None

@@ -24,8 +24,8 @@ Seeds = list[tuple[Node, Value]]
 
 
 def pair_heads(heads: Array | Sequence[Array], head_grads: Any) -> list[tuple[Array, Any]]:
-    if not isinstance(heads, list | tuple):
-        one_in_a_list = isinstance(head_grads, list | tuple) and len(head_grads) == 1
+    if not isinstance(heads, (list, tuple)):
+        one_in_a_list = isinstance(head_grads, (list, tuple)) and len(head_grads) == 1
         if one_in_a_list and getattr(head_grads[0], "shape", None) == np.shape(heads):
             head_grads = head_grads[0]
         return [(heads, head_grads)]  # type: ignore[list-item]

@@ -30,7 +30,7 @@ def _copy_of(data: Any, dtype: Any, device: str | None) -> Value:
     """A raw numeric array that nobody else has."""
     if hasattr(data, "__dlpack__") and not (hasattr(data, "__array__") or devices.on_gpu(data)):
         data = np.from_dlpack(data)
-    if isinstance(data, list | tuple):
+    if isinstance(data, (list, tuple)):
         data = np.array(data, dtype)
     elif dtype is not None and not hasattr(data, "strides"):
         data = np.asarray(data, dtype)
@@ -95,7 +95,7 @@ def variables(tree: Any) -> Any:
         if path and not isinstance(path[0], str):  # a position alone would make a poor name
             site = (frame.f_code, frame.f_lasti)
             whole = assigned_name(*site)
-            unpacked = isinstance(tree, list | tuple) and assigned_name(*site, path[0], len(tree))
+            unpacked = isinstance(tree, (list, tuple)) and assigned_name(*site, path[0], len(tree))
             path = (whole, *path) if whole or not unpacked else (unpacked, *path[1:])
         return variable(data, name=path_name(tuple(key for key in path if key is not None)) or None)
 

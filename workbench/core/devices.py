@@ -71,7 +71,7 @@ def host_view(value: Value) -> Value:
 
 def full(like: Value, shape: tuple[int, ...], fill: Any, dtype: Any) -> Value:
     """A new array on the device of `like`."""
-    if on_gpu(like):
+    if not isinstance(like, (np.ndarray, np.generic)):
         return np.full_like(like, fill, dtype=dtype, shape=shape)
     return np.full(shape, fill, dtype) if fill else np.zeros(shape, dtype)
 

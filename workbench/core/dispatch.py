@@ -20,6 +20,7 @@ from workbench.core.versions import snapshot
 ndarray = np.ndarray
 # Not `complex`: Python itself would multiply one by a np.float64, and return another.
 SCALARS = frozenset({bool, int, float, np.float32, np.float64, np.int64})
+_ON_HOST = SCALARS | {ndarray}
 _READY = (Array, np.number, np.bool, complex)
 Parents = tuple[Node | None, ...]
 
@@ -27,7 +28,8 @@ Parents = tuple[Node | None, ...]
 def contains_array(data: Any) -> bool:
     """Whether `data` is a `wb.Array` or nested lists with one inside."""
     if isinstance(data, (list, tuple)):
-        return not SCALARS.issuperset(map(type, data)) and any(map(contains_array, data))
+        kinds = set(map(type, data))
+        return Array in kinds or (not kinds <= _ON_HOST and any(map(contains_array, data)))
     return isinstance(data, Array)
 
 
@@ -89,16 +91,17 @@ def saved_operands(
     """The raw operands to keep. A plain array is copied, for its owner may write to it later."""
     saved = list(values)
     for index, operand in enumerate(operands):
-        if (type(operand) is ndarray or devices.on_gpu(operand)) and (
-            held or op.is_read(index, parents)
-        ):
+        plain = not isinstance(operand, Array) and (
+            type(operand) is ndarray or devices.on_gpu(operand)
+        )
+        if plain and (held or op.operands_read(parents) >> index & 1):
             saved[index] = snapshot(values[index])
     return saved
 
 
 def on_one_device(operands: Sequence[Value], values: list[Value]) -> list[Value]:
     """Plain operands follow the `wb.Array`s, which must agree."""
-    if not any(map(devices.on_gpu, values)):
+    if _ON_HOST.issuperset(map(type, values)) or not any(map(devices.on_gpu, values)):
         return values
     places = {operand.device for operand in operands if isinstance(operand, Array)}
     if len(places) > 1:

@@ -80,6 +80,8 @@ class BackwardPass:
                 check_from = self._check_from = -1
                 self._check_steps(node)
             g = pending.pop(node)
+            if type(g) is GradientSum and g.mask is None and not node.op.joint:
+                g = g.value
             args = node.args
             if args is None:
                 raise _freed(node)
@@ -131,7 +133,7 @@ class BackwardPass:
         if type(total) is GradientSum:
             g, mask = total.value, total.mask
             # Writes are passed over, since they must cost no more than the entries they touch.
-            if type(mask) is np.ndarray and not op.joint and mask.all():
+            if type(mask) is np.ndarray and not op.joint and np.count_nonzero(mask) == mask.size:
                 mask = None
         if type(total) is not dict and (node.holder is not None or node in self.wanted):
             self.kept[node] = total.frozen() if type(total) is GradientSum and op.joint else g

@@ -33,7 +33,7 @@ def _is_frozen(part: Any) -> bool:
 
 
 def _frozen_part(part: Any) -> Any:
-    if _is_frozen(part) or isinstance(part, np.generic | bool):
+    if _is_frozen(part) or isinstance(part, (np.generic, bool)):
         return part
     if isinstance(part, Array):
         return part._value
@@ -91,10 +91,20 @@ def _add_at_rule(g: Value, _out: Value, _operands: Any, wanted: Any, index: Any)
 
 def add_into(buffer: Value, index: Any, values: Value) -> None:
     """`buffer[index] += values`, counting every repeat of an index."""
-    if may_repeat(index):
-        np.add.at(buffer, index, values)
-    else:
+    if type(index) is int or not may_repeat(index):
         buffer[index] += values
+    elif (
+        type(index) is type(buffer) is np.ndarray and buffer.ndim == 2 and buffer.flags.c_contiguous
+    ):
+        # Whole rows, as in an embedding. `add.at` is several times faster on flat positions.
+        rows, width = buffer.shape
+        buffer[index, :0]  # raises if a row is out of range
+        positions = (index.astype(np.intp) % (rows or 1))[..., None] * width + np.arange(width)
+        np.add.at(
+            buffer.ravel(), positions.ravel(), np.broadcast_to(values, positions.shape).ravel()
+        )
+    else:
+        np.add.at(buffer, index, values)
 
 
 def _on_a_copy(change: Any) -> Any:

@@ -34,7 +34,9 @@ def push(recording: Recording | None, paused: bool, training: bool) -> None:
 
 def pop() -> None:
     modes = vars(state)
-    modes["recording"], modes["suspended"], modes["paused"], modes["training"] = modes["outer"].pop()
+    modes["recording"], modes["suspended"], modes["paused"], modes["training"] = modes[
+        "outer"
+    ].pop()
 
 
 class Scope(ContextDecorator):

@@ -89,9 +89,9 @@ class Node(Shaped):
         if not op.reads_result:
             self.value = None
         if self.args:
-            args = list(self.args)
+            args, read = list(self.args), op.operands_read(parents)
             for index, parent in enumerate(parents):
-                if hasattr(args[index], "shape") and not op.is_read(index, parents):
+                if not read >> index & 1 and (parent or hasattr(args[index], "shape")):
                     args[index] = parent or stand_in(args[index])
             self.args = tuple(args)
 

@@ -85,8 +85,8 @@ class Op:
 
         kept = [_kept_parameters(rule) for rule in ((joint,) if joint else rules)]
         self.reads_result = any(flags[0] for flags in kept if flags)
-        # reads[i][j]: does rule i read operand j? A joint rule has one flag for the whole list.
-        self.reads = tuple(flags[1:] for flags in kept)
+        # Bit j of reads[i]: does rule i read operand j? A joint rule has one for the whole list.
+        self.reads = tuple(sum(flag << j for j, flag in enumerate(flags[1:])) for flags in kept)
         if listed:
             OPS[name] = self
 
@@ -96,14 +96,16 @@ class Op:
     def __repr__(self) -> str:
         return f"<op {self.name}>"
 
-    def is_read(self, operand: int, parents: tuple[object, ...]) -> bool:
-        """Whether backward reads an operand, given which operands have a parent to pass to."""
+    def operands_read(self, parents: tuple[object, ...]) -> int:
+        """A bit for each operand that backward reads, given which have a parent to pass to."""
         if self.joint:
-            return self.reads[0][0]
-        for flags, parent in zip(self.reads, parents, strict=True):
-            if parent is not None and flags[operand]:
-                return True
-        return False
+            return -1 if self.reads[0] & 1 else 0
+        read, position = 0, 0
+        for parent in parents:
+            if parent is not None:
+                read |= self.reads[position]
+            position += 1  # noqa: SIM113  (`enumerate` is measurably slower)
+        return read
 
 
 def parameter_names(rule: Rule) -> tuple[str, ...]:

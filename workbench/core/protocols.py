@@ -94,6 +94,9 @@ def array_function(
     if implementation is None:
         return call_numpy(function, args, kwargs)
     out = kwargs.pop("out", None) if kwargs else None
+    if len(args) > 2 and (names := _parameters_from_out(function, len(args))):
+        out, *later = args[-len(names) :]
+        args, kwargs = args[: -len(names)], dict(zip(names[1:], later, strict=True), **kwargs)
     try:
         result = _call_as_one(function.__name__, implementation, args, kwargs, depth)
     except NotImplementedError as option:
@@ -104,6 +107,14 @@ def array_function(
             raise
         result = call_numpy(function, args, kwargs, f" with these arguments ({mismatch})")
     return result if out is None else store(out, result)
+
+
+@functools.cache
+def _parameters_from_out(function: Any, count: int) -> tuple[str, ...]:
+    """Of the first `count` parameters of a NumPy function, `out` and those after it."""
+    parameters = list(inspect.signature(function).parameters.values())[:count]
+    names = [each.name for each in parameters if each.kind is each.POSITIONAL_OR_KEYWORD]
+    return tuple(names[names.index("out") :]) if "out" in names else ()
 
 
 def _signature_mismatch(function: Callable[..., Any], args: Any, kwargs: Any) -> str | None:
@@ -143,6 +154,12 @@ def _ufunc_with_options(ufunc: Any, method: str, inputs: Any, options: dict[str,
             result = UFUNCS[ufunc](*inputs, 2)
     elif (call := UFUNCS.get((ufunc, method))) and not _signature_mismatch(call, inputs, options):
         result = call(*inputs, **options)
+    elif method == "at":
+        # It pays no heed to a read-only flag, so it gets a copy.
+        on_a_copy = functools.partial(_at_on_a_copy, ufunc)
+        on_a_copy.__name__ = f"{ufunc.__name__}.at"  # type: ignore[attr-defined]
+        store(inputs[0], call_numpy(on_a_copy, inputs, options))
+        return None
     else:
         function = ufunc if method == "__call__" else getattr(ufunc, method)
         result = call_numpy(function, inputs, options, f" with {[*options]}" if options else "")
@@ -157,6 +174,12 @@ def _ufunc_with_options(ufunc: Any, method: str, inputs: Any, options: dict[str,
             each = np.where(where, each, out)
         stored.append(each if out is None else store(out, each, casting))
     return tuple(stored) if ufunc.nout > 1 else stored[0]
+
+
+def _at_on_a_copy(ufunc: Any, target: Value, *rest: Any) -> Value:
+    target = target.copy()
+    ufunc.at(target, *rest)
+    return target
 
 
 def store(out: Value, result: Value, casting: Any = "same_kind") -> Value:
@@ -246,5 +269,5 @@ def _name(function: Any) -> str:
     owner = getattr(function, "__self__", None)
     if isinstance(owner, np.ufunc):
         return f"{_name(owner)}.{function.__name__}"
-    module = getattr(function, "__module__", None)
+    module = getattr(function, "__module__", "").replace("functools", "np")
     return f"{module.replace('numpy', 'np')}.{function.__name__}" if module else function.__name__

@@ -10,7 +10,7 @@ from workbench.core.op import Op, Value
 from workbench.core.sites import Call, LibraryCall, is_library, user_frame
 
 # Below this many bytes, sorting out what backward reads costs more than keeping everything.
-_TRIM_FROM_BYTES = 8192
+_TRIM_FROM_BYTES = 32768
 
 
 class Recording:

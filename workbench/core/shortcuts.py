@@ -85,7 +85,7 @@ def binary(
     elementwise = op.kind is Kind.ELEMENTWISE
     converts_numbers = elementwise and "power" not in op.name  # whose rules look at the number
     flat = not any(op.rules)  # such as a comparison
-    first_is_read, second_is_read = (False, False) if flat else (op.reads[1][0], op.reads[0][1])
+    first_is_read, second_is_read = (0, 0) if flat else (op.reads[1] & 1, op.reads[0] & 2)
 
     def call(a: Any, b: Any, depth: int = 2) -> Value:
         first = type(a)

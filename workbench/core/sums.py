@@ -44,19 +44,20 @@ def keep(g: Value, mask: Value) -> Value:
 
 def unbroadcast(share: Value, shape: tuple[int, ...]) -> Value:
     """Sum `share` over the axes along which an operand of `shape` was broadcast."""
+    if type(share) is np.ndarray and share.ndim == 2 and share.dtype.char in "fd":
+        # A bias or a column, for which BLAS is several times faster than `sum`.
+        rows, columns = share.shape
+        if shape == (columns,):
+            return _ones(rows, share.dtype).dot(share)
+        if shape == (rows, 1):
+            return share.dot(_ones(columns, share.dtype))[:, None]
     extra = share.ndim - len(shape)
     if extra < 0:  # a write may drop leading axes of size 1
         return unbroadcast(share.reshape((1,) * -extra + share.shape), shape)
     if share.shape[extra:] == shape:
-        return _sum_leading(share, extra)
+        return share.sum(tuple(range(extra)))
     stretched = [extra + axis for axis, size in enumerate(shape) if size == 1]
     return share.sum((*range(extra), *stretched)).reshape(shape)
-
-
-def _sum_leading(share: Value, count: int) -> Value:
-    if type(share) is np.ndarray and share.ndim == 2 and count == 1 and share.dtype.char in "fd":
-        return _ones(len(share), share.dtype).dot(share)  # a bias: BLAS is three times faster
-    return share.sum(tuple(range(count)))
 
 
 @lru_cache(maxsize=16)
@@ -79,7 +80,7 @@ def fit(share: Value, node: Shaped) -> Value:
     """Give a share the shape and dtype of the value that it is a gradient of."""
     if share.shape != node.shape:
         share = unbroadcast(share, node.shape)
-    if share.dtype != node.dtype:
+    if share.dtype is not node.dtype and share.dtype != node.dtype:
         if share.dtype.kind == "c" and node.dtype.kind != "c":
             share = share.real
         share = share.astype(node.dtype)
@@ -128,11 +129,15 @@ class GradientSum:
         if self.value is None:
             zeros = devices.full(raw(share), node.shape, 0, node.dtype)
             self.value = Array.wrap(zeros) if isinstance(share, Array) else zeros
-            self.owns_value = True
+            self.owns_value = self.owns_mask = True
             if node.op.carries_mask:
-                self.mask, self.owns_mask = devices.full(zeros, node.shape, 0, bool), True
-        self._prepare_write(index)
-        (add_at if isinstance(share, Array) else add_into)(self.value, index, share)
+                self.mask = devices.full(zeros, node.shape, 0, bool)
+        elif not (self.owns_value and self.owns_mask and self.version is None):
+            self._prepare_write(index)
+        if isinstance(share, Array):
+            add_at(self.value, index, share)
+        else:
+            add_into(self.value, index, share)
         if self.mask is not None:
             if mask is None:
                 self.mask[index] = True
@@ -153,7 +158,8 @@ class GradientSum:
         elif self.version is not None:
             self.version = self.version.before_write(index)
         if self.mask is not None and not self.owns_mask:
-            self.mask, self.owns_mask = np.copy(self.mask), True
+            self.mask = np.copy(self.mask)
+        self.owns_mask = True
 
     def frozen(self) -> Value:
         """The sum so far, in a form that later changes leave alone."""

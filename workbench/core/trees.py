@@ -14,7 +14,7 @@ def map_with_path(function: Callable[[Path, Any], Any], tree: Any, path: Path = 
         for key, item in tree.items():
             mapped[key] = map_with_path(function, item, (*path, key))
         return mapped
-    if isinstance(tree, tuple | list):
+    if isinstance(tree, (tuple, list)):
         keys = getattr(tree, "_fields", range(len(tree)))
         items = [
             map_with_path(function, item, (*path, key))
@@ -31,7 +31,7 @@ def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
 def leaves(tree: Any) -> list[Any]:
     if isinstance(tree, dict):
         tree = list(tree.values())
-    if isinstance(tree, tuple | list):
+    if isinstance(tree, (tuple, list)):
         return [leaf for item in tree for leaf in leaves(item)]
     return [] if tree is None else [tree]
 

@@ -19,7 +19,9 @@ def snapshot(plain: Value) -> Value:
         return plain.copy()
     if plain.flags.f_contiguous and not plain.flags.c_contiguous:
         return snapshot(plain.T).T
-    place = (plain.ctypes.data, plain.shape, plain.strides, plain.dtype)
+    owner = plain if plain.base is None else plain.base
+    address = id(owner) if getattr(owner, "nbytes", 0) == plain.nbytes else plain.ctypes.data
+    place = (address, plain.shape, plain.strides, plain.dtype)
     plain = np.ascontiguousarray(plain)
     copy = _snapshots.get(place)
     # Snapshots live in `bytes`, whose `startswith` compares bit for bit and allocates nothing.

@@ -87,6 +87,14 @@ def _rebind(root: Array, value: Value, node: Node | None) -> None:
 def _write(op: Op, target: Array, index: Any, source: Any) -> None:
     if is_scalar(target):
         raise TypeError("A scalar cannot be written to. Make an array of it with wb.array(x).")
+    if type(target) is View:
+        _check_writable(target)
+        if not target._root.shape:  # it has no axis that an index could be translated to
+            changed = target.copy()
+            _write(op, changed, index, source)
+            if changed.size:
+                _write(SETITEM, target._root, ..., changed.reshape(()))
+            return
     source = as_operand(source)
     parent = source._node if isinstance(source, Array) else None
     value = on_one_device((target, source), [target._value, raw(source)])[1]
@@ -126,6 +134,15 @@ def _write(op: Op, target: Array, index: Any, source: Any) -> None:
     _rebind(root, buffer, node)
 
 
+def _check_writable(view: View) -> None:
+    for op, _parameters in in_order(view._steps):
+        if op.view == "read-only":
+            raise ValueError(
+                f"The result of {op.name} is a read-only view. Write to a .copy() of it, or to "
+                "the array that it was taken from."
+            )
+
+
 def _index_of(view: View) -> tuple[Any, ...]:
     """`(index,)` if the view is just `root[index]`, and otherwise `()`."""
     earlier, op, parameters = view._steps or (None, None, ())
@@ -135,17 +152,8 @@ def _index_of(view: View) -> tuple[Any, ...]:
 def _index_in_root(view: View, index: Any) -> Any:
     """The index that picks from a view's root the entries that `index` picks from the view."""
     root, storage = view._root, view._storage
-    for op, _parameters in in_order(view._steps):
-        if op.view == "read-only":
-            raise ValueError(
-                f"The result of {op.name} is a read-only view. Write to a .copy() of it, or to "
-                "the array that it was taken from."
-            )
     if index is ... and (own_index := _index_of(view)):
         return own_index[0]
-    if not root.shape:
-        picked = view.of(root._value)[index]
-        return (None,) * picked.ndim if picked.size else False
     if storage.positions is None:
         storage.positions = np.empty_like(root._value, dtype=np.intp)
         storage.positions[...] = np.arange(root._value.size, like=root._value).reshape(root.shape)

@@ -10,6 +10,8 @@ import numpy as np
 
 from workbench.core import devices
 from workbench.core.array import Array, history_of, public_gradient
+from workbench.core.dispatch import OUTPUT
+from workbench.core.errors import GraphError
 from workbench.core.names import syntax_at
 from workbench.core.node import Leaf, Node
 from workbench.core.op import Value
@@ -20,6 +22,7 @@ from workbench.inspect.index import Index, calls_around, function_name, name_of
 
 if TYPE_CHECKING:
     from workbench.core.tape import Tape
+    from workbench.custom.inspection import CustomInfo
 
 _LONGEST_LABEL = 24
 
@@ -181,6 +184,30 @@ class TapeNode:
     def detail(self) -> str:
         """The op's other arguments, such as "axis=1" or "[0, 1:3]"."""
         return formulas.detail(self._node) if self._is_one_op else ""
+
+    @property
+    def custom(self) -> "CustomInfo | None":
+        """The ports, source and saved arrays of a `wb.Function` or `wb.Operator`."""
+        from workbench.custom.inspection import describe
+
+        return describe(self._node)
+
+    @property
+    def is_cached_call(self) -> bool:
+        return hasattr(self._call_node.op, "open")
+
+    def open(self) -> "Tape":
+        """A tape with every value and gradient inside a cached call, worked out by replaying it."""
+        node = self._call_node
+        if not hasattr(node.op, "open") or node.args is None:
+            raise GraphError("Only a cached call can be opened, and only while its tape holds it.")
+        return node.op.open(node)  # type: ignore[no-any-return]
+
+    @property
+    def _call_node(self) -> Node:
+        """Each result of an op with several is a node of its own, behind which the op hides."""
+        node = self._node
+        return (node.parents[0] if node.op is OUTPUT and node.parents else None) or node
 
     def derivatives(self) -> list[formulas.Derivative]:
         """How the gradient passes to each operand that takes one."""

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from workbench.core.dispatch import as_array
+from workbench.core.dispatch import SCALARS, as_array
 from workbench.core.op import Kind, Op, Value
 from workbench.core.protocols import implements
 
@@ -30,7 +30,7 @@ def _stack_rule(g: Value, _out: Value, _parts: Any, wanted: Any, axis: int) -> l
 
 
 def _stack(parts: list[Value], axis: int) -> Value:
-    if axis == 0 and all(isinstance(part, np.generic) for part in parts):
+    if axis == 0 and SCALARS.issuperset(map(type, parts)):
         return np.array(parts)  # as in `np.array([dx, dy])`, where np.stack takes far longer
     return np.stack(parts, axis)
 

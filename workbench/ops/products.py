@@ -29,7 +29,7 @@ def _matmul_by_left(g: Value, _out: Value, _a: Value, b: Value) -> Value:
 
 
 def _matmul_by_right(g: Value, _out: Value, a: Value, _b: Value) -> Value:
-    if a.ndim == 2 == g.ndim == len(_b.shape):
+    if a.ndim == 2 == g.ndim:
         return _matmul(a.T, g)
     if a.ndim == 1:
         return a * g if _b.ndim == 1 else a[:, None] * g[..., None, :]
