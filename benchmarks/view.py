@@ -37,7 +37,7 @@ GRAPHS = {
     """,
     "random scalar graph": """
         pool = [wb.variable(value) for value in rng.normal(size=10)]
-        for _ in range(95):
+        for _ in range(97):
             a, b = rng.integers(-10, 0, size=2)
             pool.append(np.sin(pool[a] * pool[b]))
         h = np.stack(pool[-10:])

@@ -45,18 +45,22 @@ class RecordMagics(Magics):
         `%record on tape` also names the tape.
         """
         match line.split():
-            case ["on", *names] if self._across_cells is None:
-                self._across_cells = self._show_new_tape(names)
-                self._across_cells.start()
-            case ["on", *_]:
-                raise UsageError("Recording is already on. Run `%record off` to end that tape.")
+            case ["on", *names]:
+                tape = self._show_new_tape(names)
+                self._stop()  # Running the cell again starts afresh.
+                tape.start()
+                self._across_cells = tape
             case ["off"] if self._across_cells is not None:
-                self._across_cells.stop()
-                self._across_cells = None
+                self._stop()
             case ["off"]:
                 raise UsageError("Recording is not on. Run `%record on` to start a tape.")
             case _:
                 raise UsageError("Write `%record on`, `%record on NAME` or `%record off`.")
+
+    def _stop(self) -> None:
+        if self._across_cells is not None:
+            self._across_cells.stop()
+            self._across_cells = None
 
     def _show_new_tape(self, names: list[str]) -> wb.Tape:
         name = " ".join(names)

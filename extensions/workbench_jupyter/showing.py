@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from IPython.core.getipython import get_ipython
-from IPython.core.interactiveshell import ExecutionInfo, InteractiveShell
+from IPython.core.interactiveshell import ExecutionInfo, ExecutionResult, InteractiveShell
 from IPython.display import display as display_output
 from sidecar import Sidecar
 
@@ -60,7 +60,7 @@ def _running_cell(shell: InteractiveShell | None) -> str | None:
 @cache
 def _follow_cells(shell: InteractiveShell) -> None:
     shell.events.register("pre_run_cell", _close_views_of_cell)
-    shell.events.register("post_execute", _catch_up)
+    shell.events.register("post_run_cell", _catch_up)
 
 
 def _close_views_of_cell(cell: ExecutionInfo) -> None:
@@ -70,7 +70,7 @@ def _close_views_of_cell(cell: ExecutionInfo) -> None:
             _close(each)
 
 
-def _catch_up() -> None:
+def _catch_up(_result: ExecutionResult) -> None:
     for each in list(_open_views):
         if each.view.is_open:
             each.view.catch_up()

@@ -5,6 +5,8 @@ from __future__ import annotations
 import base64
 import html
 
+NO_KERNEL_TEXT = "Run this cell for the interactive view."
+
 
 def still_picture(view_id: str, svg: str | None, notices: list[str]) -> dict[str, str]:
     """A MIME bundle. The live widget hides it, by the class that holds `view_id`.
@@ -19,4 +21,11 @@ def still_picture(view_id: str, svg: str | None, notices: list[str]) -> dict[str
         address = "data:image/svg+xml;base64," + base64.b64encode(svg.encode()).decode()
         markup = f'<img alt="The recorded graph" src="{address}">'
         bundle = {"image/svg+xml": svg, "text/plain": "<picture of the recorded graph>"}
-    return {**bundle, "text/html": f'<div class="wb-still wb-still-{view_id}">{markup}</div>'}
+    name = f"wb-still-{view_id}"
+    # With no kernel, JupyterLab leaves "model not found" in the output above. Nothing is wrong.
+    orphan = f".jp-OutputArea-child:has(+ * .{name}) > .jp-OutputArea-output.jupyter-widgets"
+    style = (
+        f"<style>{orphan} {{ font-size: 0 }} "
+        f"{orphan}::before {{ content: '{NO_KERNEL_TEXT}'; font-size: 13px }}</style>"
+    )
+    return {**bundle, "text/html": f'<div class="{name}">{style}{markup}</div>'}

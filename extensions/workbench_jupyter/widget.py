@@ -6,6 +6,7 @@ import json
 import math
 import threading
 import uuid
+from contextlib import suppress
 from typing import Any
 
 import anywidget
@@ -23,7 +24,7 @@ from workbench.inspect.summaries import HostArray
 from workbench.inspect.svg import draw
 from workbench.inspect.walk import MAX_WALK_NODES, at_position, summarise_walk
 from workbench_jupyter import bundle, payload
-from workbench_jupyter.still import still_picture
+from workbench_jupyter.still import NO_KERNEL_TEXT, still_picture
 from workbench_jupyter.throttle import Throttle
 
 # The backward pass is sent ahead for graphs up to these sizes, and on request for larger ones.
@@ -50,7 +51,6 @@ class GraphView(anywidget.AnyWidget):
         self._stepper = shown if isinstance(shown, Stepper) else None
         self._step: int | None = None  # None follows the latest training step.
         self._toggled: set[int] = set()
-        self._version = 0
         self._stale = False
         self._still: dict[str, str] = {}
         self._still_sent = self._still
@@ -79,6 +79,7 @@ class GraphView(anywidget.AnyWidget):
         """Draw whatever the throttle held back, and update the static picture. Run after a cell."""
         with self._lock:
             if self._stale:
+                self._stale = False  # If this fails it is reported once, not after every cell.
                 self._refresh()
             if self._stepper is not None:
                 self.position = self._stepper.position
@@ -108,35 +109,32 @@ class GraphView(anywidget.AnyWidget):
         if execution is None or execution != self._displayed_in:
             self._displayed_in = execution
             data, _metadata = self._repr_mimebundle_() or ({}, {})
-            display(data, raw=True)
+            display({**data, "text/plain": NO_KERNEL_TEXT}, raw=True)
             if not self.docked:
                 self.display_still()
-
-    def __repr__(self) -> str:
-        return "<interactive view of the recorded graph>"
 
     # Drawing.
 
     def _on_tape_event(self, event: str) -> None:
         self._stale = True
-        # A release happens in the middle of the budget's own work, which is no time to look.
-        if self._throttle.allows(event) and event != "release":
-            with self._lock, self._throttle.drawing():
-                self._refresh()
+        if event == "release":  # The budget is in the middle of its work, which is no time to look.
+            return
+        # Waiting for the lock keeps the tape still while another thread answers the browser.
+        with self._lock:
+            if self._throttle.allows(event):
+                # Drawing must not break the user's program, say at the bottom of a deep recursion.
+                # The view stays stale, so an error that lasts is reported when the cell ends.
+                with self._throttle.drawing(), suppress(Exception):
+                    self._refresh()
 
     def _refresh(self) -> None:
+        self._subject = subject_of(self._shown, self._step)
+        with self.hold_sync():
+            self.walk = "null"
+            if self._stepper is None:
+                self.position = NOT_WALKING
+            self._draw()
         self._stale = False
-        try:
-            self._subject = subject_of(self._shown, self._step)
-            self._version += 1
-            with self.hold_sync():
-                self.walk = "null"
-                if self._stepper is None:
-                    self.position = NOT_WALKING
-                self._draw()
-        except KeyboardInterrupt:
-            self._stale = True
-            raise
 
     def _draw(self) -> None:
         subject = self.subject
@@ -149,7 +147,6 @@ class GraphView(anywidget.AnyWidget):
             picture = payload.picture(scene, svg)
         self.scene = json.dumps(
             {
-                "version": self._version,
                 "picture": picture,
                 "notices": notices,
                 "head": subject.heads[-1].id if subject.heads else None,
@@ -210,7 +207,7 @@ class GraphView(anywidget.AnyWidget):
     def _answer(self, request: dict[str, Any]) -> dict[str, Any] | None:
         match request:
             case {"ask": "details" | "planes" as ask, "node": node_id, "position": position}:
-                node = self.subject.by_id[node_id]
+                node = self.subject.node(node_id)
                 describe = details.details if ask == "details" else details.planes
                 return describe(node, self._gradient(node, position), request["index"])
             case {"ask": "walk"}:

@@ -33,7 +33,7 @@ def test_stepping_by_keyboard_shows_partial_sums_and_filled_in_formulas(open_not
     keyboard.press("ArrowRight")
     expect(x.locator(".wb-gradient")).to_have_text(f"∇ {math.sin(2) + 2 * math.cos(2):.4g}")
     formula = view.section("Local derivative").inner_text()
-    assert "cos(x)" in formula
+    assert "∂L/∂x = ∂L/∂s · cos x" in formula
     assert number(formula) == pytest.approx(2 * math.cos(2), rel=1e-3)
 
     keyboard.press("ArrowLeft")
@@ -46,9 +46,11 @@ def test_stepping_by_keyboard_shows_partial_sums_and_filled_in_formulas(open_not
     keyboard.press("ArrowUp")
     expect(view.panel.locator("h3")).to_have_text("x")
 
-    # In JupyterLab's command mode these would delete the cell.
-    keyboard.type("dd")
-    expect(view.root).to_be_visible()
+    # In JupyterLab's command mode these would delete or cut the cell.
+    keyboard.type("ddx")
+    view.button("Reset").click()
+    keyboard.type("ddxs")
+    expect(view.status).to_contain_text("Step 1 of 2")
 
 
 def test_boxes_search_camera_colours_and_export(open_notebook):
@@ -63,6 +65,11 @@ with wb.record() as tape:
 out.backward()
 tape""")
     view, page = notebook.view(0), notebook.page
+    view.card("w").click()
+    page.keyboard.type("/e")
+    expect(view.root.locator(".wb-matches")).to_have_text("1/3")
+    page.keyboard.press("Enter")
+    expect(view.root.locator(".wb-matches")).to_have_text("2/3")
     view.root.get_by_label("Search").fill("inner")
     expect(view.root.locator(".wb-card:not(.wb-dimmed)")).to_contain_text(["bend()"])
     view.root.get_by_label("Search").fill("")

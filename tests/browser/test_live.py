@@ -58,6 +58,31 @@ def test_a_docked_view_follows_a_tape_across_cells(open_notebook):
     expect(notebook.page.locator(".jupyterlab-sidecar")).to_have_count(1)
 
 
+def test_a_training_loop_can_be_inspected_as_it_runs_and_step_by_step_afterwards(open_notebook):
+    notebook = open_notebook(
+        SETUP,
+        """%%record
+while not pathlib.Path("stop-training").exists():
+    loss = x * x
+    loss.backward()
+    x -= 0.001 * x.grad
+    time.sleep(0.02)""",
+    )
+    notebook.run(0)
+    view = View(notebook.run(1, wait=False).locator(".wb"))
+    expect(view.root.locator(".wb-picker")).to_contain_text(re.compile(r"of \d\d"))
+    # In one call, since each update replaces the cards.
+    place = view.root.evaluate("(view) => view.querySelector('.wb-leaf').getBoundingClientRect()")
+    notebook.page.mouse.click(place["x"] + 20, place["y"] + 20, delay=400)
+    notebook.page.wait_for_timeout(400)  # The choice lasts from one training step to the next.
+    expect(view.panel.locator("h3")).to_have_text("x")
+    (notebook.path.parent / "stop-training").touch()
+    notebook.wait_for_kernel()
+
+    view.root.get_by_label("Training step").fill("2")
+    expect(view.card("x")).to_contain_text("∇ 5.988")
+
+
 def test_a_timeout_or_a_huge_graph_leaves_a_message_and_a_working_kernel(open_notebook):
     notebook = open_notebook(
         SETUP,

@@ -8,7 +8,7 @@ import pytest
 
 import workbench as wb
 from workbench.inspect import scene
-from workbench.inspect.graphviz_process import PROCESS
+from workbench.inspect.graphviz_process import PROCESS, LayoutError
 from workbench.inspect.subject import subject_of
 
 HOSTILE_NAMES = [
@@ -90,11 +90,26 @@ def test_cards_do_not_overlap_and_arrows_point_down():
         for _ in range(40):
             a, b = rng.integers(len(pool), size=2)
             pool.append(pool[a] + pool[b])
+        np.stack([pool[-1], *(wb.variable(1.0) for _ in range(5))])
     layout = scene.build_scene(subject_of(tape)).layout
     for a, b in itertools.combinations(layout.cards.values(), 2):
         beside = a.x + a.width <= b.x or b.x + b.width <= a.x
         assert beside or abs(a.y - b.y) >= a.height
     assert all(layout.cards[k.source].y < layout.cards[k.target].y for k in layout.curves)
+
+
+def test_a_models_many_weights_do_not_make_the_picture_wide():
+    def model(h):
+        for weight in weights:
+            h = h @ weight
+        return h
+
+    weights = [wb.variable(np.eye(2)) for _ in range(12)]
+    with wb.record() as tape:
+        np.sum(model(np.ones(2)))
+    layout = scene.build_scene(subject_of(tape)).layout
+    assert (len(layout.cards), len(layout.curves)) == (14, 13)
+    assert layout.width < 500
 
 
 def test_a_huge_graph_is_cut_short_and_says_so():
@@ -105,6 +120,14 @@ def test_a_huge_graph_is_cut_short_and_says_so():
     shown = texts(wb.to_svg(tape))
     assert shown.count("y = sin") == scene.MAX_CARDS + 1
     assert "Only the end of this graph of 5,001 nodes is drawn" in " ".join(shown)
+
+
+def test_a_graph_with_too_many_inputs_is_refused():
+    parts = [wb.variable(1.0) for _ in range(scene.MAX_CARDS_WITH_INPUTS)]
+    with wb.record() as tape:
+        np.stack(parts)
+    with pytest.raises(LayoutError, match="need 2,001 cards"):
+        wb.to_svg(tape)
 
 
 def test_released_values_are_said_to_be_gone():

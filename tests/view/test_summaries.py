@@ -94,6 +94,15 @@ def test_looking_at_a_large_array_needs_little_memory():
     assert peak < array.nbytes / 2
 
 
+def test_rounding_error_does_not_stretch_the_colour_scale_but_a_steady_decay_does():
+    def scale(*sizes):
+        return summaries.colour_scale(gradient_reading(np.array(size)) for size in sizes)
+
+    assert scale(0, 1e-17, 0.02, 0.1, 0.3, 1) == (-2, 0)
+    assert scale(*np.logspace(-29.5, 0, 30)) == (-30, 0)
+    assert scale(0, np.nan) is None
+
+
 def test_small_planes_are_numbers():
     array = np.arange(24).reshape(2, 2, 2, 3)
     numbers = ["12", "13", "14", "15", "16", "17"]

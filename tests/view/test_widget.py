@@ -125,9 +125,11 @@ def test_cell_magic_passes_on_the_result_and_errors(shell):
 
 
 def test_line_magic_keeps_one_tape_across_cells(shell):
+    run(shell, "%record on\nearlier = -x")
     for cell in ["%record on", "a = np.sin(x)", "b = np.cos(a)", "%record off", "c = 2 * x"]:
         run(shell, cell)
     assert list(cards(latest_view())) == ["x", "a = sin", "b = cos"]
+    assert not wb.is_recording()
 
 
 @pytest.mark.parametrize("cell", ["%record", "%record off", "%record on 1x", "%%record a b\n1"])

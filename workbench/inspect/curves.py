@@ -6,7 +6,9 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 ELBOW_INSET = 28
-LEAST_GUTTER = 24
+LEAST_GUTTER, WIDE_GUTTER = 24, 100
+OFF_CENTRE = 6
+TURN = 12
 ROUNDING = 2  # Cards that are meant to line up can be this far out.
 
 Point = tuple[float, float]
@@ -23,26 +25,49 @@ class Box(NamedTuple):
         return self.x + self.width / 2, self.y + self.height / 2
 
 
-def short_curve(source: Box, target: Box, rows: Mapping[float, list[Box]]) -> list[Point]:
-    """One cubic Bézier segment that misses the other cards. `rows` has the cards at each `y`."""
+Rows = Mapping[float, list[Box]]  # The boxes whose centres are at each y.
+
+
+def short_curve(source: Box, target: Box, rows: Rows) -> list[Point]:
+    """A Bézier curve that misses the other cards."""
     side = 1 if source.centre[0] > target.centre[0] else -1
     near = source.centre[0] - side * source.width / 2  # The two sides that face each other.
     end = target.centre[0] + side * target.width / 2
     upper, lower = source.centre[1], target.centre[1]
 
-    def is_clear(owner: Box, start: float) -> bool:
-        left, right = min(start, end) + ROUNDING, max(start, end) - ROUNDING
-        others = (box for box in rows[owner.y] if box != owner)
-        return not any(box.x < right and box.x + box.width > left for box in others)
-
     if side * (near - end) > LEAST_GUTTER:
-        if is_clear(source, near) and is_clear(target, near):  # From side to side.
-            bend = 0.75 * (near - end)
-            return [(near, upper), (near - bend, upper), (end + bend, lower), (end, lower)]
         drop = near + side * ELBOW_INSET
-        if is_clear(target, drop + side * LEAST_GUTTER / 2):  # Down, then in from the side.
+        can_drop = _is_clear(rows, target, drop + side * LEAST_GUTTER / 2, end)
+        can_cross = _is_clear(rows, source, near, end) and _is_clear(rows, target, near, end)
+        if can_cross and not (can_drop and side * (near - end) > WIDE_GUTTER):
+            # Out of one side and into the other, off centre so that such links do not seem joined.
+            middle, out, into = (near + end) / 2, upper + OFF_CENTRE, lower - OFF_CENTRE
+            turn_down, turn_in = (middle, out), (middle, into)
+            halfway = (middle, (out + into) / 2)
+            return [(near, out), turn_down, turn_down, halfway, turn_in, turn_in, (end, into)]
+        if can_drop:  # Down, then in from the side.
             return [(drop, source.y + source.height), (drop, lower), (drop, lower), (end, lower)]
     return _downward(source, target)
+
+
+def bus_curve(source: Box, bus: float, pile: Box, target: Box, rows: Rows) -> list[Point]:
+    """A link out of the side of a card in `pile`, down the line x = `bus`, and on to `target`."""
+    start = (min(max(bus, source.x), source.x + source.width), source.centre[1])
+    corner, turned = (bus, start[1]), (bus, start[1] + TURN)
+    foot = (bus, pile.y + pile.height)
+    curve = [start, corner, corner, turned, turned, foot, foot]
+    side, level = min(max(bus, target.x), target.x + target.width), target.centre[1]
+    if abs(bus - side) >= TURN and _is_clear(rows, target, bus, side):
+        return [*curve, (bus, level), (bus, level), (side, level)]
+    end = min(max(bus, target.x + TURN), target.x + target.width - TURN)
+    return [*curve, (bus, target.y), (end, foot[1]), (end, target.y)]
+
+
+def _is_clear(rows: Rows, owner: Box, start: float, end: float) -> bool:
+    """Whether `owner`'s row has no other box between two values of x."""
+    left, right = min(start, end) + ROUNDING, max(start, end) - ROUNDING
+    others = (box for box in rows[owner.centre[1]] if box != owner)
+    return not any(box.x < right and box.x + box.width > left for box in others)
 
 
 def _downward(source: Box, target: Box) -> list[Point]:

@@ -15,7 +15,7 @@ TIMEOUT_SECONDS = 10.0
 
 
 class LayoutError(RuntimeError):
-    """Graphviz gave no layout. The next request starts a fresh worker."""
+    """A graph could not be laid out. The message says why, and what to do."""
 
 
 class GraphvizProcess:

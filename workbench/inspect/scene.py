@@ -9,13 +9,14 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from workbench.inspect.folding import Card, Frame, fold
-from workbench.inspect.graphviz_process import PROCESS
+from workbench.inspect.graphviz_process import PROCESS, LayoutError
 from workbench.inspect.labels import card_heading, printable, shape_text, shorten
 from workbench.inspect.layout import Layout, lay_out
 from workbench.inspect.subject import Subject
 from workbench.inspect.summaries import Reading, colour_scale, readings_of
 
 MAX_CARDS = 500
+MAX_CARDS_WITH_INPUTS = 2_000
 MAX_NODES = 50_000
 
 # Titles are set in a monospaced font, so their widths are known without measuring.
@@ -60,6 +61,12 @@ def build_scene(subject: Subject, *, toggled: Container[int] = (), open_all: boo
     PROCESS.start()
     nodes = subject.nodes[-MAX_NODES:]
     folded = fold(nodes, toggled=toggled, open_all=open_all, max_cards=MAX_CARDS)
+    if len(folded.cards) > MAX_CARDS_WITH_INPUTS:
+        raise LayoutError(
+            f"With their inputs, these ops need {len(folded.cards):,} cards, and a picture holds "
+            f"up to {MAX_CARDS_WITH_INPUTS:,}. Keep many small variables in one array, or show "
+            "only what leads to one array with wb.show(array)."
+        )
     captions = {card: _caption(card) for card in folded.cards}
     values, gradients = {}, {}
     for node in {card.node.id: card.node for card in folded.cards}.values():
@@ -68,7 +75,7 @@ def build_scene(subject: Subject, *, toggled: Container[int] = (), open_all: boo
             gradients[node.id] = gradient
 
     notices = [subject.tape.notice] if subject.tape.notice else []
-    if not nodes:
+    if not nodes and not notices:
         notices.append("Nothing to draw yet. Ops on a wb.variable appear here once recorded.")
     if folded.ops_left_out or len(nodes) < len(subject.nodes):
         notices.append(

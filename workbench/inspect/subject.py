@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
+from itertools import chain
 
 from workbench import Array, Stepper, Tape
 from workbench.inspect.nodes import TapeNode
@@ -17,10 +17,13 @@ class Subject:
     step: int = 0
     step_count: int = 1
 
-    @cached_property
-    def by_id(self) -> dict[int, TapeNode]:
-        """The nodes and their inputs, some of which may belong to an earlier step or tape."""
-        return {each.id: each for node in self.nodes for each in (*node.inputs, node)}
+    def node(self, node_id: int) -> TapeNode:
+        """One of the nodes, or of their inputs, which may belong to an earlier step."""
+        inputs = (source for node in reversed(self.nodes) for source in node.inputs)
+        for node in chain(reversed(self.nodes), inputs):
+            if node.id == node_id:
+                return node
+        raise LookupError("This node is no longer in the graph.")
 
     def stepper(self) -> Stepper:
         """A backward pass that starts from the gradients that the heads were recorded with."""

@@ -15,9 +15,10 @@ from workbench.inspect.nodes import TapeNode
 HostArray = NDArray[Any]
 
 HISTOGRAM_BINS = 24
+OUTLIER_DECADES = 8
 MAX_TABLE_ROWS, MAX_TABLE_COLUMNS = 8, 5
 MAX_HEAT_MAP_SIDE = 128
-CHUNK = 1 << 18  # Large arrays are read in pieces, so that looking needs little memory.
+CHUNK = 1 << 16  # Large arrays are read in pieces, so that looking needs little memory.
 
 
 class Reading(NamedTuple):
@@ -90,13 +91,19 @@ def _reading(text: str, size: float) -> Reading:
 
 def colour_scale(readings: Iterable[Reading | None]) -> tuple[int, int] | None:
     """The powers of ten between which the readings' sizes lie."""
-    sizes = [each.magnitude for each in readings if each and each.magnitude is not None]
+    sizes = sorted(each.magnitude for each in readings if each and each.magnitude is not None)
     if not sizes:
         return None
-    high = math.ceil(max(sizes))
-    return min(math.floor(min(sizes)), high - 1), high
+    # A gradient that cancels to rounding error would otherwise give all the rest one colour.
+    for index in range(len(sizes) // 4, 0, -1):
+        if sizes[index] - sizes[index - 1] > OUTLIER_DECADES:
+            sizes = sizes[index:]
+            break
+    high = math.ceil(sizes[-1])
+    return min(math.floor(sizes[0]), high - 1), high
 
 
+@np.errstate(all="ignore")
 def norm(array: HostArray) -> float:
     """The Euclidean norm, right even where the squares would overflow or vanish."""
     parts = []
@@ -111,15 +118,18 @@ def norm(array: HostArray) -> float:
 
 def _real_chunks(array: HostArray) -> Iterator[NDArray[np.float64]]:
     """All elements as float64, a piece at a time. Complex numbers give their magnitudes."""
-    flat = array.reshape(-1) if array.flags.c_contiguous else array.flat
-    for start in range(0, array.size, CHUNK):
-        yield _real(flat[start : start + CHUNK])
+    if array.size <= CHUNK:
+        return iter([_real(array).reshape(-1)] if array.size else [])
+    # Unlike `array.flat`, this reads a transposed array in the order that it has in memory.
+    chunks: Any = np.nditer(array, ["external_loop", "buffered"], buffersize=CHUNK)
+    return map(_real, chunks)
 
 
 def _real(array: HostArray) -> NDArray[np.float64]:
     return np.asarray(np.abs(array) if np.iscomplexobj(array) else array, dtype=np.float64)
 
 
+@np.errstate(all="ignore")
 def statistics(array: HostArray) -> dict[str, Any]:
     """Labelled statistics, and a histogram, of the finite elements. The others are counted."""
     count = nans = zeros = 0
@@ -135,19 +145,26 @@ def statistics(array: HostArray) -> dict[str, Any]:
     counts = np.zeros(HISTOGRAM_BINS, dtype=np.intp)
     if count:
         unit = max(-low, high) or 1.0  # Working in these units keeps sums and squares in range.
-        span = high / unit - low / unit
-        total = squares = 0.0
+        start, span = low / unit, high / unit - low / unit
+        means, spreads, sizes = [], [], []
         for chunk in _real_chunks(array):
-            above_low = chunk[np.isfinite(chunk)] / unit - low / unit
-            total += float(above_low.sum())
-            bins = above_low / span if span else np.full(above_low.size, 0.5)
-            counts += np.histogram(bins, HISTOGRAM_BINS, (0, 1))[0]
-        mean = total / count + low / unit
-        for chunk in _real_chunks(array):
-            squares += float(np.square(chunk[np.isfinite(chunk)] / unit - mean).sum())
-        mean = 0.0 if abs(mean) < 1e-14 else mean  # Below this it is rounding error.
-        deviation = math.sqrt(squares / count) * unit
-        rows = {"min": low, "max": high, "mean": mean * unit, "std": deviation, "norm": norm(array)}
+            scaled = (chunk if count == array.size else chunk[np.isfinite(chunk)]) / unit
+            if scaled.size:
+                means.append(scaled.mean())
+                spreads.append(scaled.var())
+                sizes.append(scaled.size)
+                places = (scaled - start) / span if span else np.full(scaled.size, 0.5)
+                bins = np.minimum((places * HISTOGRAM_BINS).astype(np.intp), HISTOGRAM_BINS - 1)
+                counts += np.bincount(bins, minlength=HISTOGRAM_BINS)
+        mean = float(np.average(means, weights=sizes))
+        variance = np.average(np.square(np.subtract(means, mean)) + spreads, weights=sizes)
+        rows = {
+            "min": low,
+            "max": high,
+            "mean": mean * unit,
+            "std": math.sqrt(variance) * unit,
+            "norm": norm(array),
+        }
     rows |= {"zeros": zeros, "NaN": nans}
     if infinities := array.size - count - nans:
         rows["infinite"] = infinities

@@ -76,7 +76,7 @@ def _points(points: list[Point]) -> str:
 def _tint_strength(reading: Reading | None, scale: tuple[int, int] | None) -> float:
     if reading is None or reading.magnitude is None or scale is None:
         return 0
-    level = (reading.magnitude - scale[0]) / (scale[1] - scale[0])
+    level = max(0, reading.magnitude - scale[0]) / (scale[1] - scale[0])
     return round(WEAKEST_TINT + level * (STRONGEST_TINT - WEAKEST_TINT), 3)
 
 
@@ -96,7 +96,8 @@ def _draw_card(
     group = _add(parent, "g", f"wb-card wb-{card.kind}", transform=f"translate({box.x},{box.y})")
     outline = {"width": box.width, "height": box.height, "rx": 13 if card.kind == "leaf" else 5}
     if card.call:  # A second card behind it says that there is more inside.
-        _add(group, "rect", "wb-body", x=3, y=3, fill=PAPER, stroke=LINE, **outline)
+        behind = outline | {"x": 5, "y": 4, "width": box.width - 10}
+        _add(group, "rect", "wb-body", fill=PAPER, stroke=LINE, **behind)
     body = _add(group, "rect", "wb-body wb-face", fill=PAPER, stroke=LINE, **outline)
     if card.kind == "repeat":
         _set(body, stroke_dasharray="4 3")

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
+
 from workbench import Stepper
 from workbench.inspect.labels import heading, short_name
 from workbench.inspect.summaries import colour_scale, gradient_reading
@@ -18,8 +20,9 @@ def at_position(stepper: Stepper, position: int) -> Iterator[Stepper]:
     """Move `stepper`, which may be the user's own, and put it back afterwards."""
     before = stepper.position
     try:
-        stepper.seek(position)
-        yield stepper
+        with np.errstate(all="ignore"):  # The user's own backward pass has given any warnings.
+            stepper.seek(position)
+            yield stepper
     finally:
         stepper.seek(before)
 

@@ -92,7 +92,7 @@ export function listenForKeys(root, actions, removed) {
     const forNotebook = event.ctrlKey || event.metaKey || event.altKey || key === "Escape";
     const runsCell = event.shiftKey && key === "Enter";
     // In command mode single letters would otherwise delete or convert the cell.
-    root.toggleAttribute("data-lm-suppress-shortcuts", !forNotebook && !runsCell);
+    target.toggleAttribute("data-lm-suppress-shortcuts", !forNotebook && !runsCell);
     const pressesButton = target.matches("button") && [" ", "Enter"].includes(key);
     if (forNotebook || pressesButton || target.matches("input, select")) return;
 

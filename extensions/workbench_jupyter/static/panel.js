@@ -88,6 +88,8 @@ export class Panel {
       const roles = /** @type {Role[]} */ (["value", "gradient"]);
       fill(arrays, ...roles.map((role) => this.#array(role, planes[role], selection, details)));
     };
+    // Sliders left over from an earlier selection must not fetch the new one's numbers.
+    const reslice = () => selection === this.#selection && this.#fetch("planes", showPlanes);
     const leading = shape.includes(0) ? [] : shape.slice(0, -2);
     this.#index = leading.map((_, axis) => this.#index[axis] ?? 0);
     showPlanes(details.planes);
@@ -95,7 +97,7 @@ export class Panel {
       header(details.outline),
       formulas(details.derivatives),
       ...flows(selection),
-      leading.length > 0 && this.#slicers(leading, () => this.#fetch("planes", showPlanes)),
+      leading.length > 0 && this.#slicers(leading, reslice),
       arrays,
     );
     this.element.ariaBusy = "false";

@@ -23,13 +23,19 @@ export class Stage {
     this.camera = new Camera(viewport, (visible) => this.graph?.cull(visible), removed);
     this.element = html("div", { class: "wb-stage" }, viewport, this.#tooltip);
 
-    viewport.addEventListener("click", ({ target }) => {
+    /** @param {Event} event */
+    const activate = ({ target }) => {
       viewport.focus({ preventScroll: true });
       const call = /** @type {Element} */ (target).closest(".wb-toggle")?.getAttribute("data-call");
       const card = this.graph?.cardAt(target);
       if (call) on.toggle(Number(call));
       else if (card) on.select(card.node);
-    });
+    };
+    viewport.addEventListener("click", activate);
+    // A live update between press and release replaces the card, and then there is no click.
+    let pressedOn = this.graph;
+    viewport.addEventListener("pointerdown", () => (pressedOn = this.graph));
+    viewport.addEventListener("pointerup", (event) => pressedOn !== this.graph && activate(event));
     viewport.addEventListener("dblclick", ({ target }) => {
       const call = this.graph?.cardAt(target)?.call ?? null;
       const onButton = /** @type {Element} */ (target).closest(".wb-toggle");

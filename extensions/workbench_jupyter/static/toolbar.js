@@ -32,10 +32,13 @@ export class Toolbar {
     });
 
     this.trainingStep = html("input", { type: "number", min: 1, "aria-label": "Training step" });
-    this.trainingStep.addEventListener("change", () => {
-      if (this.trainingStep.reportValidity() && this.trainingStep.value) {
+    this.trainingStep.addEventListener("input", () => {
+      if (this.trainingStep.checkValidity() && this.trainingStep.value) {
         on.chooseStep(this.trainingStep.valueAsNumber - 1);
       }
+    });
+    this.trainingStep.addEventListener("blur", () => {
+      this.trainingStep.value = this.trainingStep.defaultValue;
     });
     this.stepCount = html("span");
     this.picker = html("label", { class: "wb-picker" }, "Training step");
@@ -67,7 +70,9 @@ export class Toolbar {
   showTrainingStep({ step, stepCount }) {
     this.picker.hidden = stepCount < 2;
     this.trainingStep.max = `${stepCount}`;
-    this.trainingStep.value = `${step + 1}`;
+    this.trainingStep.defaultValue = `${step + 1}`;
+    // A live update must not overwrite what the user is typing.
+    if (document.activeElement !== this.trainingStep) this.trainingStep.value = `${step + 1}`;
     this.stepCount.textContent = `of ${stepCount}`;
   }
 

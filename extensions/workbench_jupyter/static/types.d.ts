@@ -45,7 +45,6 @@ interface Picture {
 }
 
 interface Scene {
-  version: number;
   picture: Picture | null;
   notices: string[];
   head: number | null;

@@ -13,7 +13,7 @@ import { NOT_WALKING } from "./walk.js";
 
 // The least heights are those that the panel needs.
 const SCALARS_HEIGHT = 380;
-const ARRAYS_HEIGHT = 480;
+const ARRAYS_HEIGHT = 510;
 const MAX_HEIGHT = 580;
 const PAN_STEP = 80;
 const ZOOM_STEP = 1.25;
@@ -126,12 +126,28 @@ export class GraphView {
     const call = this.#toggling ?? NaN;
     const toggled = cards.findLast((card) => card.call === call || card.frames.includes(call));
     this.#toggling = null;
+    this.#chosen = this.#successor(cards);
     this.stage.show(scene.picture, [toggled?.node ?? null, this.#chosen, scene.head]);
     if (toggled) this.stage.camera.goHome();
-    if (!this.stage.graph?.cardOf(this.#chosen)) this.#chosen = null;
     this.#markMatches();
     this.#paint();
     this.#showSelection();
+  }
+
+  /**
+   * The chosen node in a new scene. In another training step, that is the same code's.
+   * @param {Card[]} cards
+   */
+  #successor(cards) {
+    const chosen = this.#chosen ?? NaN;
+    if (cards.some((card) => card.node === chosen || card.nodes.includes(chosen))) return chosen;
+    const before = this.stage.graph?.cardOf(chosen);
+    if (!before) return null;
+    /** @param {Card} card */
+    const origin = ({ heading, outline }) => JSON.stringify([heading, outline.source]);
+    const wanted = origin(before);
+    const rank = this.stage.graph?.cards.filter((card) => origin(card) === wanted).indexOf(before);
+    return cards.filter((card) => origin(card) === wanted)[rank ?? 0]?.node ?? null;
   }
 
   /** @param {string[]} errors Shown after the scene's own notices. */
