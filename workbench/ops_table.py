@@ -37,8 +37,8 @@ fixed. Backward raises for `qr` of dependent columns and `eig` of a defective ma
 finite. Backward raises if the loss uses their vectors, and for second derivatives. |
 | Arbitrary vectors | Backward raises if the loss depends on the phase of a complex eigenvector or \
 singular vector, or on the basis of the extra columns of a full `svd` or a complete `qr`. |
-| Not supported | `qr(mode="raw")`, `einsum(order=...)`, second derivatives through singular values \
-that `rcond` cuts off, and `scipy.special.polygamma` (use `digamma`, or `zeta(n + 1, x)`). |
+| Not supported | `qr(mode="raw")`, `einsum(order=...)`, second derivatives through singular \
+values that `rcond` cuts off, and `scipy.special.polygamma` (use `digamma`, or `zeta(n + 1, x)`). |
 
 In the formulas, `g` is the gradient of the result `out`. They are written for real numbers. A
 function with no formula is composed of others, or has no gradient to give.

@@ -67,3 +67,8 @@ case(
     (3, 2),
     half=False,
 )
+case(
+    "linalg aliases",
+    lambda a: (np.linalg.matrix_transpose(a), np.linalg.diagonal(a, offset=1), np.linalg.trace(a)),
+    (2, 2, 3),
+)

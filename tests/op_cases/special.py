@@ -26,5 +26,5 @@ for name in ("xlogy", "xlog1py", "rel_entr", "kl_div", "beta", "betaln"):
 for name in ("jv", "yv", "iv", "kv", "ive"):
     scipy_case(getattr(special, name), positive(3), before=(1.5,), complex=True)
 for name in ("zeta", "gammainc", "gammaincc"):
-    scipy_case(getattr(special, name), positive(3), before=(np.float64(2.5),))
+    scipy_case(getattr(special, name), positive(3), before=(2.5,))
 scipy_case(special.betainc, FRACTIONS, before=(2.5, 0.7))

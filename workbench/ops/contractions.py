@@ -125,6 +125,21 @@ def matmul(x1: Any, x2: Any, /) -> Value:
     return np.matmul(x1, x2)
 
 
+@implements(np.linalg.matrix_transpose)
+def matrix_transpose(x: Value, /) -> Value:
+    return np.matrix_transpose(x)
+
+
+@implements(np.linalg.diagonal)
+def diagonal(x: Value, /, *, offset: int = 0) -> Value:
+    return np.diagonal(x, offset, -2, -1)
+
+
+@implements(np.linalg.trace)
+def trace(x: Value, /, *, offset: int = 0, dtype: Any = None) -> Value:
+    return np.trace(x, offset, -2, -1, dtype)
+
+
 @implements(np.linalg.multi_dot)
 def multi_dot(arrays: Any) -> Value:
     chain = [as_array(each) for each in arrays]

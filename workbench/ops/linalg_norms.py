@@ -19,7 +19,7 @@ def _kept_shape(x: Value, axis: Axes) -> list[int]:
 
 def _norm(x: Value, axis: Axes, keepdims: bool, p: float) -> Value:
     if p == 2 and len(axis) == x.ndim:
-        return np.linalg.norm(x, keepdims=keepdims)
+        return np.linalg.norm(x, None, None, keepdims)
     return np.linalg.norm(x, None if p == 2 else p, axis, keepdims)
 
 

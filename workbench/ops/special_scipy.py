@@ -20,6 +20,9 @@ def _declare(ufunc: Any, *derivatives: tuple[Rule, str]) -> None:
     name = ufunc.__name__.lstrip("_")
     numpys = OPS.get(name)
     op = elementwise(ufunc, *derivatives)
+    if ufunc.nin == 2:
+        # The shortcut gives a Python number the array's dtype, which SciPy does not always do.
+        UFUNCS[ufunc] = lambda a, b, _depth: op(a, b)
     del OPS[op.name]
     op.name = f"special.{name}" if numpys else name
     OPS.update({each.name: each for each in (numpys, op) if each})
