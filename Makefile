@@ -4,7 +4,7 @@ BIN := .venv/bin
 .PHONY: lab test lint chromium bench bench-view
 
 lab: .venv/installed-lab
-	$(BIN)/jupyter lab --ServerApp.root_dir=notebooks \
+	$(BIN)/jupyter lab --allow-root --ServerApp.root_dir=notebooks \
 		--LabApp.default_url=/lab/tree/01-digits.ipynb
 
 test: lint chromium
