@@ -1,0 +1,1 @@
+"""Ops that users write: `Function` and `Operator`, two fronts on the one op declaration."""
