@@ -10,7 +10,7 @@ from workbench.custom.containers import copied, leaves_by_path, rebuilt
 
 # Values that cannot change, and through which no derivative can pass.
 DISCRETE = frozenset({type(None), bool, int, str, bytes, slice, range, type(...)})
-_IMMUTABLE = DISCRETE | {float, complex}
+IMMUTABLE = DISCRETE | {float, complex}
 # A list of these is a log, which calls may share.
 _LABELS = frozenset({type(None), bool, str})
 
@@ -57,7 +57,7 @@ class Attributes:
         self.settings = {
             name: Setting(value)
             for name, value in self.before.items()
-            if type(value) not in _IMMUTABLE
+            if type(value) not in IMMUTABLE
         }
         self.saved: dict[str, Any] = {}  # what forward set, with `Received` leaves
         self.received: dict[int, Received] = {}  # those leaves, once each

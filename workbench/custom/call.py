@@ -118,7 +118,27 @@ class CustomCall(ABC):
 
     def whereabouts(self, method: str) -> str:
         """The note that an exception from user code gets."""
-        return f"Raised in {self.name}.{method}, for the call at {Source.at(*self.site)}"
+        return whereabouts(self.cls, method, self.site)
+
+    def in_full(self) -> "CustomCall":
+        """Itself. A node may hold the shortcut's `SmallCall` instead, which has to be expanded."""
+        return self
+
+
+def whereabouts(cls: type, method: str, site: tuple[Any, int]) -> str:
+    return f"Raised in {cls.__name__}.{method}, for the call at {Source.at(*site)}"
+
+
+class Finished:
+    """Stands in for a `Function` whose method has already run on `own`, and gives its result."""
+
+    def __init__(self, returned: Any, own: Any = None, views: Sequence[Value] = ()) -> None:
+        self.returned, self.own, self.views = returned, own, views
+
+    def forward(self, *_args: Any) -> Any:
+        return self.returned
+
+    backward = forward
 
 
 def run_forward(
@@ -127,6 +147,7 @@ def run_forward(
     training: bool,
     options: dict[str, Any] | None = None,
     positions: Sequence[int] | None = None,
+    finished: Finished | None = None,
 ) -> tuple[list[Value], CustomCall]:
     """Run `forward` once, and return its outputs with the state that `run_backward` needs.
 
@@ -138,7 +159,7 @@ def run_forward(
     call = instance._call_type(instance, args, options or {}, positions, training)
     modes.push(None, False, training)
     try:
-        outputs = _receive_outputs(call, [args[position] for position in positions])
+        outputs = _receive_outputs(call, [args[position] for position in positions], finished)
         # Only now are the user's own references gone, so that counting them proves something.
         values = [checked_output(call, at, each.secure()) for at, each in enumerate(outputs)]
     except Exception as error:
@@ -155,11 +176,13 @@ def run_forward(
     return values, call
 
 
-def _receive_outputs(call: CustomCall, values: list[Value]) -> list[Received]:
+def _receive_outputs(
+    call: CustomCall, values: list[Value], finished: Finished | None
+) -> list[Received]:
     attributes = call.attributes
-    own = call.instance_with(attributes.before)
-    views = list(map(read_only, values))
-    returned = call.forward(own, views)
+    own = finished.own if finished else call.instance_with(attributes.before)
+    views = list(finished.views if finished else map(read_only, values))
+    returned = call.forward(finished or own, views)
     inputs = [Received(value, Origin.INPUT, at) for at, value in enumerate(values)]
     outputs = [Received(value, Origin.OUTPUT, at) for at, value in enumerate(returned)]
     if own.__dict__:

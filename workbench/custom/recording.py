@@ -27,13 +27,18 @@ from workbench.custom.buffers import Origin, is_array, read_only, same_bits
 from workbench.custom.call import CustomCall, run_backward, run_forward
 from workbench.custom.containers import copied, leaves_by_path, rebuilt
 from workbench.custom.second_order import tracked_backward
+from workbench.custom.shortcut import SmallCall, record_small_call
 
 if TYPE_CHECKING:
     from workbench.custom.base import Custom
 
 
-def _rule(g: Any, out: Any, _operands: Any, wanted: list[bool], call: CustomCall) -> list[Value]:
+def _rule(g: Any, out: Any, _operands: Any, wanted: list[bool], call: Any) -> list[Value]:
     """The joint rule of every custom op. The values that it reads are in `call`."""
+    if type(call) is SmallCall:
+        if not isinstance(g, Array):
+            return call.backward(g, wanted)
+        call = call.in_full()
     gradients = [g.get(at) for at in range(call.output_count)] if call.several else [g]
     if any(isinstance(each, Array) for each in gradients):
         return tracked_backward(call, gradients, wanted, _operands, out if call.several else [out])
@@ -42,6 +47,7 @@ def _rule(g: Any, out: Any, _operands: Any, wanted: list[bool], call: CustomCall
 
 def _repeat(operands: Sequence[Value], call: CustomCall) -> Value:
     """Make a recorded call again on other operands, and leave its instance and aux alone."""
+    call = call.in_full()
     count = len(operands) - len(call.updated_aux)
     inputs = [each if isinstance(each, Array) else np.copy(each) for each in operands[:count]]
     if any(each.dtype in (np.float16, np.float32, np.complex64) for each in call.output_specs):
@@ -71,6 +77,12 @@ class CustomOp(Op):
 
 def invoke(instance: "Custom", args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Every call of a custom op starts here. With no `wb.Array` given, the results are plain."""
+    finished = None
+    if not kwargs and instance._call_type.kind == "Function":
+        result = record_small_call(instance, args)
+        if isinstance(result, Array):
+            return result
+        finished = result
     arguments, options, aux_count = instance._call_type.arrange(instance, args, kwargs)
     positions = [at for at, each in enumerate(arguments) if _is_operand(each)]
     operands = [arguments[at] for at in positions]
@@ -100,7 +112,7 @@ def invoke(instance: "Custom", args: tuple[Any, ...], kwargs: dict[str, Any]) ->
         ]
         options = {name: _constant(instance, each) for name, each in options.items()}
 
-    outputs, call = run_forward(instance, raw_args, state.training, options, positions)
+    outputs, call = run_forward(instance, raw_args, state.training, options, positions, finished)
     if aux_count:
         _store_aux(operands[-aux_count:], values[-aux_count:], call.updated_aux)
     if not wraps:
