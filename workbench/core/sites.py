@@ -23,7 +23,7 @@ class Call:
     def __init__(self, code: CodeType, caller: "Call | None" = None, offset: int = 0) -> None:
         self.code = code
         self.caller = caller
-        self.offset = offset  # of the instruction in the caller that made this call
+        self.offset = offset  # in the caller; with none, where in this code recording began
 
 
 class LibraryCall:

@@ -107,6 +107,11 @@ class Tape:
     def node_of(self, array: Array) -> "TapeNode":
         return self._view.node_of(array)
 
+    def graph(self, inputs: Any, outputs: Any) -> Any:
+        """The `Graph` that computes the recorded arrays `outputs` from `inputs`."""
+        from_tape = importlib.import_module("workbench.graph.from_tape")
+        return from_tape.graph_between(self, inputs, outputs)
+
     @property
     def nbytes(self) -> int:
         """The memory that this tape's values, gradients and nodes take."""

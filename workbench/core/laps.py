@@ -1,0 +1,197 @@
+"""Evidence of which iteration an op ran in, gathered while a tape is held.
+
+It travels in the node's `call`, which is a fresh `Lap` for each iteration, so it is released
+with the nodes.
+"""
+
+import sys
+from ctypes import c_ssize_t
+from dataclasses import dataclass
+from types import FrameType
+from typing import NamedTuple
+
+from workbench.core import iterators
+from workbench.core.flow import CodeLoop, Nest, flow_of
+from workbench.core.sites import Call
+
+
+@dataclass(eq=False)
+class Run:
+    """One execution of a `for` loop from start to end."""
+
+    loop: CodeLoop
+    exact: bool  # False if its iterations are counted from the first that recorded something
+
+
+@dataclass(eq=False)
+class DeclaredLoop:
+    """One execution of a loop that library code runs, such as `foreach`."""
+
+    kind: str
+    call: Call
+    offset: int
+    outer: "Within | None"
+    length: int = 0
+
+
+class Within(NamedTuple):
+    loop: DeclaredLoop
+    iteration: int
+
+
+Counts = tuple[tuple[Run, int], ...]
+
+
+class Lap(Call):
+    """A call during one iteration of the loops that it is running."""
+
+    __slots__ = ("counts", "invocation", "within")
+
+    invocation: Call  # the same for all its laps
+    counts: Counts  # the iteration of each `for` of this call that could be counted
+    within: Within | None  # the innermost declared loop, in whichever call
+
+
+def new_lap(call: Call, counts: Counts, within: Within | None) -> Lap:
+    lap = Lap(call.code, call.caller, call.offset)
+    lap.invocation, lap.counts, lap.within = invocation_of(call), counts, within
+    return lap
+
+
+def invocation_of(call: Call) -> Call:
+    return call.invocation if type(call) is Lap else call
+
+
+def within_of(call: Call) -> Within | None:
+    return call.within if type(call) is Lap else None
+
+
+def loops_around(call: Call, offset: int, loops_at: list[Nest]) -> Nest:
+    """The loops around an instruction, but for those that the recording itself began in."""
+    loops = loops_at[offset >> 1]
+    if call.caller is None and loops:
+        return tuple(loop for loop in loops if loop not in loops_at[call.offset >> 1])
+    return loops
+
+
+class _Watch:
+    """Follows the iterator of one run."""
+
+    __slots__ = ("address", "entry", "held", "origin", "read", "run", "slot", "step")
+
+    def __init__(self, frame: FrameType, loop: CodeLoop, slot: int) -> None:
+        self.slot = iterators.stack_slot(frame, slot)
+        self.entry = c_ssize_t.from_address(self.slot)
+        self.address = self.entry.value
+        self.run: Run | None = None
+        self.origin: int | None = None
+        # While it is held no other iterator can have its address, which so identifies the run.
+        self.held = None
+        if iterators.references(self.address) == iterators.owners_of_iterator(frame.f_code, slot):
+            iterator = iterators.object_in(self.slot)
+            if counter := iterators.counter_for(iterator, loop.iterable):
+                self.run = Run(loop, counter.origin is not None)
+                self.origin, self.step = counter.origin, counter.step
+                if iterators.may_be_held(iterator) and not counter.late:
+                    self.held, self.read = iterator, counter.read
+
+    def iteration(self, loop: CodeLoop, fetching: bool) -> int | None:
+        if self.held is not None:
+            taken = self.read()
+        else:
+            iterator = iterators.object_in(self.slot)
+            counter = iterators.counter_for(iterator, loop.iterable)
+            if counter is None:
+                return None
+            taken = counter.read() + (fetching and counter.late)
+        if type(taken) is not int:  # the iterator is exhausted
+            return None
+        if self.origin is None:
+            self.origin = taken - self.step
+        return (taken - self.origin) * self.step - 1
+
+
+class Cursor:
+    """Where one running frame is in its loops."""
+
+    __slots__ = (
+        "_innermost",
+        "_loops_at",
+        "_nest",
+        "_reading",
+        "_watches",
+        "call",
+        "frame",
+        "resumable",
+    )
+
+    def __init__(self, frame: FrameType, call: Call, within: Within | None) -> None:
+        self.frame = frame
+        self.call = call if within is None else new_lap(call, (), within)
+        self.resumable: dict[int, Cursor] = {}  # by code, its latest callees in a generator
+        self._loops_at = flow_of(frame.f_code).for_loops_at
+        self._nest: Nest | None = ()  # the loops that `call` is good for
+        self._watches: dict[CodeLoop, _Watch] = {}
+        self._innermost: _Watch | None = None
+        self._reading = 0
+
+    def move(self, caller: Call | None, offset: int, within: Within | None) -> None:
+        """Go on under another caller, as a generator may, or in another declared iteration."""
+        call = self.call
+        if caller is not call.caller or offset != call.offset or within is not within_of(call):
+            self.call = new_lap(call, getattr(call, "counts", ()), within)
+            self.call.caller, self.call.offset = caller, offset
+
+    def call_at(self, offset: int) -> Call:
+        """The lap of the frame, which is running the instruction at `offset`."""
+        if self._loops_at[offset >> 1] is self._nest:
+            watch = self._innermost
+            if watch is None:
+                return self.call
+            # While the innermost loop is in the same run, the outer ones cannot have moved.
+            if watch.entry.value == watch.address:
+                reading = watch.read()
+                if reading == self._reading:
+                    return self.call
+                if type(reading) is int:
+                    self._advance(watch, reading)
+                    return self.call
+        self._look_again(offset)
+        return self.call
+
+    def _advance(self, watch: _Watch, reading: int) -> None:
+        lap: Lap = self.call  # type: ignore[assignment]
+        run, iteration = lap.counts[-1]
+        iteration += (reading - self._reading) * watch.step
+        self._reading = reading
+        fresh = self.call = Lap(lap.code, lap.caller, lap.offset)
+        fresh.invocation, fresh.within = lap.invocation, lap.within
+        fresh.counts = (*lap.counts[:-1], (run, iteration))
+
+    def _look_again(self, offset: int) -> None:
+        earlier, self._watches = self._watches, {}
+        self._nest = self._innermost = None
+        before: Counts = getattr(self.call, "counts", ())
+        counts: list[tuple[Run, int]] = []
+        innermost, steady = None, True
+        # A generator that is being closed may run while the stack is half taken down.
+        readable = iterators.READABLE and not isinstance(sys.exception(), GeneratorExit)
+        at = flow_of(self.call.code).instruction_at[offset >> 1]
+        for loop in loops_around(self.call, offset, self._loops_at) if readable else ():
+            assert loop.slot is not None
+            watch = earlier.get(loop)
+            if (
+                watch is None
+                or watch.entry.value != watch.address
+                or tuple(counts) != before[: len(counts)]
+            ):
+                watch = _Watch(self.frame, loop, loop.slot)
+            self._watches[loop] = watch
+            if watch.run and (iteration := watch.iteration(loop, at in loop.head)) is not None:
+                counts.append((watch.run, iteration))
+                innermost, steady = watch, watch.held is not None
+        if tuple(counts) != before:
+            self.call = new_lap(self.call, tuple(counts), within_of(self.call))
+        if steady and readable:
+            self._reading = innermost.read() if innermost else 0
+            self._innermost, self._nest = innermost, self._loops_at[offset >> 1]
