@@ -2,15 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
+from pkgutil import resolve_name
+from typing import Any
 
 from IPython.core.getipython import get_ipython
 from IPython.core.interactiveshell import ExecutionInfo, ExecutionResult, InteractiveShell
 from IPython.display import display as display_output
 from sidecar import Sidecar
 
-from workbench_jupyter.widget import GraphView
+from workbench.inspect.kinds import is_traced
+
+# The first test that an object passes chooses its view, which is imported only then.
+TAPE_VIEW = "workbench_jupyter.widget:GraphView"
+VIEWS: list[tuple[Callable[[object], bool], str]] = [
+    (is_traced, "workbench_jupyter.cached_widget:CachedView"),
+    (lambda shown: hasattr(shown, "tape"), TAPE_VIEW),  # Steppers and loops.
+]
 
 # ipywidgets keeps every widget, and so its tape, until it is closed. Past this many the oldest is
 # closed, and its static picture takes its place.
@@ -19,7 +29,7 @@ MAX_LIVE_VIEWS = 50
 
 @dataclass
 class OpenView:
-    view: GraphView
+    view: Any  # A widget with `is_open`, `catch_up()` and `display_still()`.
     cell_id: str | None
     dock: Sidecar | None
 
@@ -27,9 +37,11 @@ class OpenView:
 _open_views: list[OpenView] = []
 
 
-def show(shown: object, dock: bool = False) -> GraphView:
+def show(shown: object, dock: bool = False) -> Any:
     """Display a live view here, or with `dock` in a panel beside the notebook, and return it."""
-    view = GraphView(shown, docked=dock)
+    # The tape view also takes tapes and arrays, and says why it takes nothing else.
+    kind = next((kind for accepts, kind in VIEWS if accepts(shown)), TAPE_VIEW)
+    view = resolve_name(kind)(shown, docked=dock)
     shell = get_ipython()
     if shell is not None:
         _follow_cells(shell)
@@ -47,7 +59,7 @@ def show(shown: object, dock: bool = False) -> GraphView:
 
 
 def display(shown: object) -> None:
-    """Display a tape or stepper that ends a cell."""
+    """Display an object that ends a cell."""
     show(shown)
 
 

@@ -7,6 +7,7 @@ from collections.abc import Callable
 import graphviz
 
 from workbench.inspect.folding import Card, Folded, Frame, Link, fold
+from workbench.inspect.kinds import is_traced
 from workbench.inspect.labels import card_heading, printable, shorten
 from workbench.inspect.subject import subject_of
 from workbench.inspect.summaries import readings_of
@@ -17,11 +18,16 @@ MAX_LABEL_LENGTH = 200
 
 
 def to_dot(shown: object) -> graphviz.Digraph:
-    """The graph of a tape, array or stepper, with each of the user's calls as a cluster."""
+    """The graph of a tape, array, stepper, cached op or `Graph`, with calls as clusters."""
     graph = graphviz.Digraph(
         graph_attr={"fontname": "Helvetica", "labeljust": "l", "style": "rounded"},
         node_attr={"fontname": "Helvetica", "shape": "box", "style": "rounded"},
     )
+    if is_traced(shown):
+        from workbench.inspect.traced.export import write_traced  # It writes with this module.
+
+        write_traced(graph, shown)
+        return graph
     folded = fold(subject_of(shown).nodes, open_all=True)
     write(graph, folded, _labelled_card, lambda frame: _label(f"{frame.name}()"), lambda _: {})
     return graph

@@ -12,6 +12,7 @@ from xml.etree.ElementTree import Element, SubElement, tostring
 
 from workbench.inspect.curves import Box, Point
 from workbench.inspect.folding import Card, Frame
+from workbench.inspect.kinds import is_traced
 from workbench.inspect.layout import MARGIN
 from workbench.inspect.scene import PADDING, TOGGLE_WIDTH, Scene, build_scene, frame_title
 from workbench.inspect.subject import subject_of
@@ -26,7 +27,11 @@ FOOTER_LINE, FOOTER_WIDTH, FOOTER_CHARACTERS = 16, 380, 62
 
 
 def to_svg(shown: object) -> str:
-    """A picture of a tape, array or stepper, with every call open, as SVG text."""
+    """A picture of a tape, array, stepper, cached op or graph, with every call open, as SVG."""
+    if is_traced(shown):
+        from workbench.inspect.traced.export import traced_svg  # It draws with this module.
+
+        return traced_svg(shown)
     return draw(build_scene(subject_of(shown), open_all=True))
 
 
