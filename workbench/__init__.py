@@ -13,6 +13,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from workbench import ops  # noqa: F401  (declares NumPy's functions for wb.Array)
+from workbench.cached import cached
 from workbench.core.array import Array
 from workbench.core.backward import backward, gradients
 from workbench.core.creation import array, mark, variable, variables
@@ -22,6 +23,7 @@ from workbench.core.errors import (
     DeviceError,
     GraphError,
     ShapeError,
+    TraceError,
     UnsupportedError,
     WorkbenchError,
 )
@@ -31,12 +33,25 @@ from workbench.core.tape import Tape, jupyter, record
 from workbench.transforms import grad, hessian, hvp, jacobian, jvp, trace, value_and_grad, vjp
 
 if TYPE_CHECKING:
+    from workbench import nn, numpy, optim, random
+    from workbench.cached.op import CachedOp, NotCachedWarning
+    from workbench.checking import GradcheckError, gradcheck
+    from workbench.custom.function import Function
+    from workbench.custom.operator import Operator
+    from workbench.graph.ir import Graph, Spec
+    from workbench.graph.saving import load
     from workbench.inspect.dot import to_dot
     from workbench.inspect.stepper import Stepper
     from workbench.inspect.svg import to_svg
 
 # Loaded on first use, to keep `import workbench` quick.
 _LAZY_NAMES = {
+    "CachedOp": "cached.op",
+    "GradcheckError": "checking",
+    "Graph": "graph.ir",
+    "NotCachedWarning": "cached.op",
+    "Spec": "graph.ir",
+    "load": "graph.saving",
     "Function": "custom.function",
     "Operator": "custom.operator",
     "gradcheck": "checking",
@@ -48,18 +63,28 @@ _LAZY_MODULES = ("nn", "numpy", "optim", "random")
 
 __all__ = [
     "Array",
+    "CachedOp",
     "ConversionError",
     "DeviceError",
+    "Function",
+    "GradcheckError",
+    "Graph",
     "GraphError",
+    "NotCachedWarning",
+    "Operator",
     "ShapeError",
+    "Spec",
     "Stepper",
     "Tape",
+    "TraceError",
     "UnsupportedError",
     "WorkbenchError",
     "array",
     "backward",
+    "cached",
     "device",
     "grad",
+    "gradcheck",
     "gradients",
     "hessian",
     "hvp",
@@ -67,9 +92,14 @@ __all__ = [
     "is_training",
     "jacobian",
     "jvp",
+    "load",
     "mark",
+    "nn",
+    "numpy",
+    "optim",
     "pause",
     "predict_mode",
+    "random",
     "record",
     "set_memory_limit",
     "show",

@@ -47,14 +47,14 @@ class Optimizer(ABC):
 
     def step(self) -> None:
         """Update each variable. A gradient that is missing, or was used before, counts as zero."""
-        grads = [_unspent_grad(param) for param in self.params]
+        grads = [param._variable.unspent_grad() for param in self.params]
         if all(grad is None for grad in grads):
             raise GraphError(
                 "No variable has a new gradient. Call backward() before each step(), on a loss "
                 "that was computed from these variables inside `with wb.record():`."
             )
         with pause():
-            self._begin_step()
+            shared = self._begin_step()
             for position, grad in enumerate(grads):
                 param = self.params[position]
                 if param.grad_req == "null":  # frozen
@@ -62,13 +62,13 @@ class Optimizer(ABC):
                 grad = np.zeros_like(param) if grad is None else grad
                 if self.weight_decay:
                     grad = grad + self.weight_decay * param
-                param -= self._descent(position, grad)
+                param -= self._descent(position, grad, shared)
 
-    def _begin_step(self) -> None:  # noqa: B027
-        """What is done once for all variables."""
+    def _begin_step(self) -> Any:  # noqa: B027
+        """What is worked out once for all variables, and passed to `_descent` as `shared`."""
 
     @abstractmethod
-    def _descent(self, position: int, grad: Value) -> Value:
+    def _descent(self, position: int, grad: Value, shared: Any, /) -> Value:
         """What to subtract from the variable at `position`."""
 
 
@@ -82,7 +82,7 @@ class SGD(Optimizer):
         self._momentum = _checked("momentum", momentum)
         self.velocities = [_zero_state(param) for param in self.params] if momentum else []
 
-    def _descent(self, position: int, grad: Value) -> Value:
+    def _descent(self, position: int, grad: Value, _shared: None) -> Value:
         if not self._momentum:
             return self.lr * grad
         velocity = self.velocities[position]
@@ -109,20 +109,19 @@ class Adam(Optimizer):
         self.steps: Value = array(0.0, device="cpu")
         self.means = [_zero_state(param) for param in self.params]
         self.mean_squares = [_zero_state(param, real=True) for param in self.params]
-        self._factors: dict[tuple[Any, str], tuple[Value, Value]] = {}
 
-    def _begin_step(self) -> None:
+    def _begin_step(self) -> Any:
         self.steps += 1
         # The means start at zero, and dividing by 1 - beta ** steps makes up for that.
         first, second = (1 - beta**self.steps for beta in self.betas)
         root = np.sqrt(second)
         rate, eps = self.lr * root / first, self.eps * root
-        self._factors = {
+        return {
             (dtype, device): (rate.astype(dtype).to(device), eps.astype(dtype).to(device))
             for dtype, device in {(each.dtype, each.device) for each in self.mean_squares}
         }
 
-    def _descent(self, position: int, grad: Value) -> Value:
+    def _descent(self, position: int, grad: Value, shared: Any, /) -> Value:
         mean, mean_square = self.means[position], self.mean_squares[position]
         first, second = self.betas
         if grad.dtype != mean.dtype:
@@ -130,12 +129,8 @@ class Adam(Optimizer):
         size = abs(grad) if grad.dtype.kind == "c" else grad
         mean += (1 - first) * (grad - mean)
         mean_square += (1 - second) * (size * size - mean_square)
-        rate, eps = self._factors[mean_square.dtype, mean_square.device]
+        rate, eps = shared[mean_square.dtype, mean_square.device]
         return rate * mean / (np.sqrt(mean_square) + eps)
-
-
-def _unspent_grad(param: Value) -> Value:
-    return param.grad if param._variable.spent_at is None else None
 
 
 def _zero_state(param: Value, real: bool = False) -> Value:

@@ -23,9 +23,6 @@ __all__ = ["bernoulli", "categorical", "integers", "normal", "permutation", "see
 
 Shape = tuple[int, ...]
 
-# The ops that give new values at each call, as `op(shape, dtype, device, *parameters)`.
-DRAWS: set[Op] = set()
-
 _generator = np.random.default_rng()  # it locks itself for each draw
 
 
@@ -39,8 +36,7 @@ def _declare(name: str, draw: Callable[..., Value]) -> Callable[..., Any]:
     def forward(shape: Shape, dtype: Any, device: str, *parameters: int) -> Value:
         return devices.move(draw(shape, dtype, *parameters).astype(dtype, copy=False), device)
 
-    op = Op(name, forward, listed=False)
-    DRAWS.add(op)
+    op = Op(name, forward, is_impure=True, listed=False)
 
     def drawn(*parameters: Any) -> Array:
         result = op(*parameters)

@@ -12,7 +12,7 @@ import numpy as np
 from workbench.core import devices
 from workbench.core.errors import ConversionError, GraphError, ShapeError
 from workbench.core.memory import UNHELD, Log
-from workbench.core.modes import state
+from workbench.core.modes import active_traces, state
 from workbench.core.node import Lost, Node
 from workbench.core.op import Value
 from workbench.core.variables import Variable
@@ -56,6 +56,12 @@ class Array:
         array._value, array._node, array._storage = value, node, None
         return array
 
+    def _seen(self) -> Value:
+        """The raw value for code that computes on it. A running trace sees it being used."""
+        if active_traces and state.trace is not None:
+            return state.trace.lift(self)
+        return self._value
+
     @property
     def shape(self) -> tuple[int, ...]:
         return self._value.shape  # type: ignore[no-any-return]
@@ -66,7 +72,7 @@ class Array:
 
     @property
     def ndim(self) -> int:
-        return len(self._value.shape)
+        return self._value.ndim  # type: ignore[no-any-return]
 
     @property
     def device(self) -> str:
@@ -80,7 +86,7 @@ class Array:
 
     def __hash__(self) -> int:
         # Scalars hash by value, as NumPy's do, so that `words[np.argmax(p)]` finds its key.
-        return hash(self._value) if isinstance(self._value, np.generic) else id(self)
+        return hash(self._seen()) if isinstance(self._value, np.generic) else id(self)
 
     # Gradients
 
@@ -103,7 +109,7 @@ class Array:
     def grad(self, grad: Any) -> None:
         variable = self._require_variable("grad")
         if grad is not None:
-            value = grad._value if isinstance(grad, Array) else np.array(grad)
+            value = raw(grad.detach()) if isinstance(grad, Array) else np.array(grad)
             if value.shape != self.shape:
                 raise ShapeError(f"A gradient of shape {value.shape} does not fit {self.shape}.")
             grad = Array.wrap(devices.move(value.astype(self.dtype, copy=False), self.device))
@@ -124,6 +130,7 @@ class Array:
     @grad_req.setter
     def grad_req(self, grad_req: str) -> None:
         variable = self._require_variable("grad_req")
+        variable.note("request")
         variable.request(grad_req)
         if (grad_req == "null") != (self._node is None):
             self._node = variable.leaf(self._value)
@@ -138,21 +145,21 @@ class Array:
 
     def numpy(self) -> Value:
         """The present value as a read-only NumPy array. Copy it to change it."""
-        return devices.host_view(self._value)
+        return devices.host_view(self._seen())
 
     def item(self, *index: Any) -> Any:
-        return self._value.item(*index)
+        return self._seen().item(*index)
 
     def detach(self) -> "Array":
         """A constant with the present value."""
-        return Array.wrap(self._value)
+        return Array.wrap(without_history(self._seen()))
 
     # Implicit exits, which must not drop a gradient
 
     def _exit(self, attempt: str, spelling: str) -> Value:
         recording, node = state.recording, self._node
         if recording is None or node is None or (recording.private and type(node) is Lost):
-            return self._value
+            return self._seen()
         if type(node) is Lost:
             raise lost_history(node)
         raise ConversionError(f"{attempt} would drop the gradient of a tracked array. {spelling}")
@@ -186,27 +193,29 @@ class Array:
     def __dlpack__(self, **options: Any) -> Any:
         value = self._exit("Exporting through DLPack", "Export x.detach() instead.")
         # A copy, because some importers write through a read-only capsule.
-        return np.copy(value).__dlpack__(**options)
+        return np.copy(np.asarray(value) if active_traces else value).__dlpack__(**options)
 
     def __dlpack_device__(self) -> Any:
         return self._value[...].__dlpack_device__()
 
     def __int__(self) -> int:
-        return int(self._value)
+        return int(self._seen())
 
     def __index__(self) -> int:
-        return operator.index(self._value)
+        return operator.index(self._seen())
 
     def __bool__(self) -> bool:
-        return bool(self._value)
+        return bool(self._seen())
 
     def __format__(self, specification: str) -> str:
-        return format(self._value, specification)
+        return format(self._seen(), specification)
 
     def __str__(self) -> str:
-        return str(self._value)
+        return str(self._seen())
 
     def __repr__(self) -> str:
+        if hasattr(self._seen(), "symbol"):
+            return f"wb.array({self})"
         kind = "variable" if self._variable else "array"
         values = np.array_repr(np.asarray(devices.move(self._value, "cpu")))
         text = f"wb.{kind}{values.removeprefix('array')}".replace(
@@ -216,7 +225,18 @@ class Array:
 
 
 def raw(value: Value) -> Value:
-    return value._value if isinstance(value, Array) else value
+    return value._seen() if isinstance(value, Array) else value
+
+
+def layout_of(value: Value) -> Value:
+    """A raw array with the shape and strides of `value`, whose entries must not be used."""
+    value = value._value if isinstance(value, Array) else value
+    return getattr(value, "layout", value)
+
+
+def without_history(value: Value) -> Value:
+    """A raw value through which no gradient may pass. A trace has to note that in its graph."""
+    return state.trace.detach(value) if active_traces and state.trace is not None else value
 
 
 def storage_of(array: Array) -> Storage:

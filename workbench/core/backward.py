@@ -6,12 +6,19 @@ from typing import Any
 import numpy as np
 
 from workbench.core import devices
-from workbench.core.array import Array, gradient_array, history_of, public_gradient, raw
+from workbench.core.array import (
+    Array,
+    gradient_array,
+    history_of,
+    public_gradient,
+    raw,
+    without_history,
+)
 from workbench.core.dispatch import as_array
 from workbench.core.engine import BackwardPass
 from workbench.core.errors import GraphError, ShapeError
 from workbench.core.memory import MARKED, UNHELD, Log, Segment, budget
-from workbench.core.modes import Scope, state
+from workbench.core.modes import Scope, active_traces, current_trace, state
 from workbench.core.node import Leaf, Node
 from workbench.core.op import Op, Value
 from workbench.core.recording import Recording
@@ -45,7 +52,7 @@ def seed_for(head: Array, head_grad: Any, tracked: bool = False) -> Value:
     if head_grad is None:
         scalar = isinstance(value, np.generic)
         ones = value.dtype.type(1) if scalar else devices.full(value, value.shape, 1, value.dtype)
-        return Array.wrap(ones) if tracked else ones
+        return Array.wrap(ones) if tracked else raw(Array.wrap(ones)) if active_traces else ones
     seed = as_array(head_grad)
     if seed.shape != value.shape:
         raise ShapeError(
@@ -55,8 +62,8 @@ def seed_for(head: Array, head_grad: Any, tracked: bool = False) -> Value:
     if seed.dtype.kind == "c" and value.dtype.kind != "c":
         raise TypeError("The head is real, so its gradient cannot be complex.")
     if not (tracked and isinstance(seed, Array)):
-        seed = devices.move(raw(seed), head.device).astype(value.dtype)
-        seed = Array.wrap(seed) if tracked else seed
+        seed = Array.wrap(devices.move(raw(seed), head.device).astype(value.dtype))
+        seed = seed if tracked else raw(seed)
     return public_gradient(fit(seed, value))
 
 
@@ -68,12 +75,18 @@ def backward(
     The graph is freed on the way, unless its tape is held or `retain_graph` is set.
     """
     seeds = [(history_of(head), seed_for(head, g)) for head, g in pair_heads(heads, head_grads)]
+    backward_from(seeds, retain_graph)
+
+
+def backward_from(seeds: Seeds, retain_graph: bool = False) -> None:
     engine = BackwardPass(seeds, free=not retain_graph)
     engine.run()
 
     # Nothing is stored until here, so an error or an interrupt leaves every `.grad` as it was.
     leaf_gradients = engine.leaf_gradients()
     backward_passes.count[0] += 1
+    if trace := current_trace():
+        trace.note_variable("backward", None)
     for variable, grad in _by_variable(leaf_gradients).items():
         _store(variable, grad)
     if engine.kept:
@@ -86,16 +99,17 @@ def _by_variable(leaf_gradients: dict[Node, Value]) -> dict[Variable, Value]:
     for leaf, grad in leaf_gradients.items():
         if type(leaf) is Leaf and leaf.variable is not None and leaf.step is not None:
             leaf.step.differentiated = True
+            leaf.variable.note("differentiated")
             earlier = totals.get(leaf.variable)
             totals[leaf.variable] = grad if earlier is None else earlier + grad
     return totals
 
 
 def _store(variable: Variable, grad: Value) -> None:
-    if variable.grad_req == "add" and variable.grad is not None:
-        grad = grad + public_gradient(variable.grad._value)
+    if variable.grad_req == "add" and (earlier := variable.current_grad()) is not None:
+        grad = grad + public_gradient(raw(earlier))
     if variable.grad_req != "null":
-        variable.set_grad(gradient_array(grad, like=None))
+        variable.set_grad(gradient_array(without_history(grad), like=None))
 
 
 def _keep_for_inspection(
@@ -114,7 +128,7 @@ def _keep_for_inspection(
             budget.gained_gradients(segment)
     for log, segment in newest.items():
         segment.leaf_grads.update(leaf_gradients)
-        log.heads = seeds
+        log.heads = [(head, getattr(seed, "g", seed)) for head, seed in seeds]
         log.close_segment()
     budget.enforce()
     for log in newest:
@@ -143,7 +157,7 @@ def gradients(
         history_of(each)
     pairs = pair_heads(heads, head_grads)
     if not create_graph:
-        return differentiate(pairs, inputs)
+        return [gradient.detach() for gradient in differentiate(pairs, inputs)]
     with Scope(state.recording or Recording(_log_of(pairs))):
         found = differentiate(pairs, inputs, tracked=True)
         return [g if g._node else _FLAT(g, x) for g, x in zip(found, inputs, strict=True)]

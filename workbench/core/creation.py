@@ -8,9 +8,9 @@ import numpy as np
 
 from workbench.core import devices
 from workbench.core.array import Array, raw, storage_of
-from workbench.core.dispatch import as_array, contains_array
+from workbench.core.dispatch import as_array, contains_array, contains_traced_float
 from workbench.core.memory import MARKED
-from workbench.core.modes import state
+from workbench.core.modes import current_trace, state
 from workbench.core.names import assigned_name
 from workbench.core.node import CONSTANT, Lost
 from workbench.core.op import Value
@@ -30,13 +30,11 @@ def _copy_of(data: Any, dtype: Any, device: str | None) -> Value:
     """A raw numeric array that nobody else has."""
     if hasattr(data, "__dlpack__") and not (hasattr(data, "__array__") or devices.on_gpu(data)):
         data = np.from_dlpack(data)
-    if isinstance(data, (list, tuple)):
-        data = np.array(data, dtype)
-    elif dtype is not None and not hasattr(data, "strides"):
+    if dtype is not None and not hasattr(data, "strides") and not contains_traced_float(data):
         data = np.asarray(data, dtype)
-    value = np.copy(as_array(data))
+    value = raw(np.copy(as_array(data)))
     if dtype is not None:
-        value = as_array(value.astype(dtype, copy=False))
+        value = raw(as_array(value.astype(dtype, copy=False)))
     device = device or devices.default.device
     return devices.move(value, devices.resolve(device)) if device else value
 
@@ -77,7 +75,9 @@ def variable(
             f"A variable needs a float or complex dtype to have a gradient, not {np.dtype(dtype)}. "
             "Leave dtype out, or use wb.array for a constant."
         )
-    value = _copy_of(map_leaves(raw, data) if contains_array(data) else data, dtype, device)
+    if contains_array(data):
+        data = as_array(map_leaves(lambda x: x.detach() if isinstance(x, Array) else x, data))
+    value = _copy_of(data, dtype, device)
     if value.dtype.kind not in "fc":
         value = value.astype(np.float64)
     frame = user_frame(sys._getframe(1))
@@ -106,6 +106,8 @@ def mark(x: Marked, name: str) -> Marked:
     """Name `x` and keep its gradient, without cutting the graph. Returns `x`."""
     _checked(name)
     node = x._node if isinstance(x, Array) else None
+    if trace := current_trace():
+        trace.mark(x, name)
     if isinstance(x, Array) and x._variable is not None:
         x._variable.name = name
     elif node is not None and type(node) is not Lost:
@@ -120,6 +122,8 @@ def mark(x: Marked, name: str) -> Marked:
 
 
 def _name_constant(constant: Value, name: str) -> None:
+    if current_trace():
+        return
     value = constant._value if isinstance(constant, Array) else np.copy(constant)
     if not isinstance(value, np.generic):
         constant_names[id(value)] = name

@@ -24,6 +24,7 @@ def on_gpu(value: Value) -> bool:
 
 
 def device_of(value: Value) -> str:
+    value = getattr(value, "concrete", value)  # of an array that is being traced
     return f"gpu:{value.device.id}" if on_gpu(value) else "cpu"
 
 
@@ -71,7 +72,7 @@ def host_view(value: Value) -> Value:
 
 def full(like: Value, shape: tuple[int, ...], fill: Any, dtype: Any) -> Value:
     """A new array on the device of `like`."""
-    if not isinstance(like, (np.ndarray, np.generic)):
+    if not issubclass(type(like), (np.ndarray, np.generic)):
         return np.full_like(like, fill, dtype=dtype, shape=shape)
     return np.full(shape, fill, dtype) if fill else np.zeros(shape, dtype)
 

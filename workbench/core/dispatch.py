@@ -9,19 +9,20 @@ import numpy as np
 from workbench.core import devices
 from workbench.core.array import Array, lost_history
 from workbench.core.errors import DeviceError, ShapeError, UnsupportedError
-from workbench.core.modes import state
+from workbench.core.modes import active_traces, state
 from workbench.core.node import Lost, Node
 from workbench.core.op import Kind, Op, Value
 from workbench.core.recording import Recording
 from workbench.core.shares import OutputShare
 from workbench.core.sites import Call, user_frame
+from workbench.core.trees import leaves
 from workbench.core.versions import snapshot
 
 ndarray = np.ndarray
 # Not `complex`: Python itself would multiply one by a np.float64, and return another.
 SCALARS = frozenset({bool, int, float, np.float32, np.float64, np.int64})
 _ON_HOST = SCALARS | {ndarray}
-_READY = (Array, np.number, np.bool, complex)
+_READY = (Array, np.number, np.bool, float, complex)
 Parents = tuple[Node | None, ...]
 
 
@@ -33,11 +34,17 @@ def contains_array(data: Any) -> bool:
     return isinstance(data, Array)
 
 
+def contains_traced_float(data: Any) -> bool:
+    return state.trace is not None and any(hasattr(each, "traced") for each in leaves(data))
+
+
 def as_operand(data: Any) -> Value:
     """`data` as a `wb.Array`, a plain numeric array or a number. Lists keep their history."""
+    if active_traces and state.trace is not None and hasattr(data, "symbol"):
+        return Array.wrap(data)
     if type(data) in SCALARS or isinstance(data, _READY):
         return data
-    if contains_array(data):
+    if contains_array(data) or (active_traces and contains_traced_float(data)):
         return np.stack([as_array(item) for item in data])
     if isinstance(data, np.matrix) or (isinstance(data, ndarray) and hasattr(data, "mask")):
         raise UnsupportedError(
@@ -57,8 +64,8 @@ def as_array(data: Any) -> Value:
     """Like `as_operand`, but a Python number also gets a shape and a dtype."""
     if isinstance(data, Array):
         return data
-    operand = as_operand(data)
-    return operand if hasattr(operand, "shape") else np.asarray(operand)
+    operand = as_operand(getattr(data, "traced", data) if active_traces else data)
+    return operand if hasattr(operand, "dtype") else np.asarray(operand)
 
 
 def unrecorded(parents: Sequence[Node | None]) -> Node | None:
@@ -118,6 +125,8 @@ def apply(op: Op, args: tuple[Any, ...]) -> Value:
         operands, parameters = args[0], args[1:]
     else:
         operands, parameters = args[: len(op.rules)], args[len(op.rules) :]
+    if active_traces and state.trace is not None:
+        return state.trace.apply(op, operands, parameters)
     if not contains_array(operands):
         return op.forward(*args)
 
@@ -126,7 +135,7 @@ def apply(op: Op, args: tuple[Any, ...]) -> Value:
     try:
         value = op.forward(values, *parameters) if op.joint else op.forward(*values, *parameters)
     except ValueError as error:
-        _explain_shapes(op, values, error)
+        explain_shapes(op, values, error)
         raise
     return finish(op, operands, values, parameters, value)
 
@@ -171,6 +180,7 @@ OUTPUT = Op(
     "output",
     lambda outputs, index: outputs[index],
     lambda g, _out, _outputs, index: OutputShare(index, g),
+    kind=Kind.SUBGRAPH,
     listed=False,
 )
 
@@ -186,7 +196,7 @@ def wrap_outputs(values: tuple[Value, ...], node: Node | None) -> tuple[Array, .
     return tuple(arrays)
 
 
-def _explain_shapes(op: Op, values: list[Value], error: ValueError) -> None:
+def explain_shapes(op: Op, values: list[Value], error: ValueError) -> None:
     """Add the way out to NumPy's two most common complaints."""
     if op.kind is Kind.ELEMENTWISE and "broadcast" in str(error):
         advice = (

@@ -9,7 +9,9 @@ import numpy as np
 from workbench.core.array import Array, raw
 from workbench.core.dispatch import Outputs, wrap_outputs
 from workbench.core.errors import GraphError
+from workbench.core.indexing import IN_PLACE
 from workbench.core.memory import MARKED
+from workbench.core.modes import active_traces, current_trace, state
 from workbench.core.node import Leaf, Node
 from workbench.core.op import Kind, Value
 from workbench.core.shares import OutputShare, Passed, Scattered, Selected
@@ -54,7 +56,12 @@ class BackwardPass:
 
     def run(self, limit: int = -1) -> None:
         """Apply the rules of `limit` nodes, or of all."""
-        self._run(limit)
+        trace = current_trace()
+        try:
+            self._run(limit)
+        finally:
+            if trace:
+                trace.end_backward(self.kept)
         if not self.queue:
             for node in self.pending:
                 if node.args is None:
@@ -67,7 +74,7 @@ class BackwardPass:
             self.pending, self.queue, self.kept, self.oldest, self.free,
         )  # fmt: skip
         check_from = self._check_from
-        simple = not (self.tracked or self.observer or self.wanted)
+        simple = not (self.tracked or self.observer or self.wanted or active_traces)
         following = None  # the node made just before this one must come next, and skips the queue
         while following is not None or (queue and limit):
             limit -= 1
@@ -80,7 +87,7 @@ class BackwardPass:
                 check_from = self._check_from = -1
                 self._check_steps(node)
             g = pending.pop(node)
-            if type(g) is GradientSum and g.mask is None and not node.op.joint:
+            if type(g) is GradientSum and g.mask is None and node.op not in IN_PLACE:
                 g = g.value
             args = node.args
             if args is None:
@@ -129,14 +136,20 @@ class BackwardPass:
     def _visit(self, node: Node, total: Any, args: tuple[Any, ...]) -> None:
         """Apply one node's rules, and send the shares to its parents."""
         op, out = node.op, node.value
+        if active_traces and state.trace is not None:
+            state.trace.blame(node)
         g, mask = total, None
         if type(total) is GradientSum:
             g, mask = total.value, total.mask
             # Writes are passed over, since they must cost no more than the entries they touch.
-            if type(mask) is np.ndarray and not op.joint and np.count_nonzero(mask) == mask.size:
+            if (
+                type(mask) is np.ndarray
+                and op not in IN_PLACE
+                and np.count_nonzero(mask) == mask.size
+            ):
                 mask = None
         if type(total) is not dict and (node.holder is not None or node in self.wanted):
-            self.kept[node] = total.frozen() if type(total) is GradientSum and op.joint else g
+            self.kept[node] = total.frozen() if type(total) is GradientSum and op in IN_PLACE else g
 
         parents = node.parents
         wanted = [parent is not None and parent.order >= self.oldest for parent in parents]
@@ -144,6 +157,8 @@ class BackwardPass:
             return
         if self.tracked:
             out, args = _with_history(node, args)
+        if op.kind is Kind.SUBGRAPH and mask is not None:
+            g, mask = Selected(mask, g), None
         shares = shares_of(node, g, out, args, wanted)
 
         masks: list[Any] = [mask] * len(parents)
@@ -162,7 +177,7 @@ class BackwardPass:
         """Deliver any kind of share. `total` is the gradient that it was computed from."""
         kind = type(share)
         if kind is Scattered:
-            self._sum_for(parent).scatter(parent, share.index, share.g, mask and mask.g)
+            self._sum_for(parent).scatter(parent, share.index, share.g, getattr(mask, "g", None))
         elif kind is Selected:
             selected = raw(share.mask)
             if mask is not None:
@@ -183,9 +198,11 @@ class BackwardPass:
         elif kind is OutputShare:
             if parent not in self.pending:
                 self._enqueue(parent, {})
-            outputs = self.pending[parent]
+            outputs, g = self.pending[parent], share.g
             earlier = outputs.get(share.index)
-            outputs[share.index] = share.g if earlier is None else earlier + share.g
+            if earlier is not None or parent.op.kind is not Kind.SUBGRAPH:
+                g = _unmasked(g)
+            outputs[share.index] = g if earlier is None else _unmasked(earlier) + g
             return
         elif share is not None:
             self._deliver(parent, share, mask)
@@ -251,6 +268,10 @@ class BackwardPass:
                 if parent is not None and parent.order >= self.oldest and parent not in consumers:
                     consumers[parent] = node
                     unseen.append(parent)
+
+
+def _unmasked(g: Any) -> Value:
+    return g.g if type(g) is Selected else g
 
 
 def shares_of(

@@ -1,6 +1,7 @@
 """The errors that workbench raises where going on would give a wrong answer."""
 
 import sys
+from typing import Any
 
 from workbench.core.sites import Source, user_frame
 
@@ -36,3 +37,18 @@ class ShapeError(WorkbenchError, ValueError):
 
 class DeviceError(WorkbenchError, RuntimeError):
     """A device that is missing, or arrays on different devices."""
+
+
+class TraceError(WorkbenchError, TypeError):
+    """Code in a cached function does something that its graph could not repeat."""
+
+
+class ShapeChanged(ShapeError):
+    """A result inside a graph has another shape or dtype than it had when the graph was traced."""
+
+    def __init__(self, expected: object, found: object, node: Any) -> None:
+        self.summary = f"{node.op} at {node.source} gave {found}, where the trace saw {expected}"
+        super().__init__(
+            f"In a cached graph, {self.summary}. Keep shapes fixed, for example with np.where "
+            "in place of a boolean index, or call the function without wb.cached."
+        )

@@ -1,6 +1,5 @@
 """Reading `x[index]`, and the ops that a write to `x[index]` is recorded as."""
 
-import math
 import operator
 from types import EllipsisType, NoneType
 from typing import Any
@@ -9,9 +8,9 @@ import numpy as np
 
 from workbench.core import devices
 from workbench.core.array import Array, raw
+from workbench.core.dispatch import as_array, contains_array
 from workbench.core.op import Kind, Op, Value
 from workbench.core.shares import Passed, Scattered, Selected
-from workbench.core.trees import map_leaves
 from workbench.core.versions import snapshot
 from workbench.core.views import take_view
 
@@ -35,21 +34,23 @@ def _is_frozen(part: Any) -> bool:
 def _frozen_part(part: Any) -> Any:
     if _is_frozen(part) or isinstance(part, (np.generic, bool)):
         return part
-    if isinstance(part, Array):
-        return part._value
+    if isinstance(part, Array) or hasattr(part, "symbol"):
+        return raw(part)
     if isinstance(part, slice):
         bounds = (part.start, part.stop, part.step)
         return slice(*(None if bound is None else operator.index(bound) for bound in bounds))
     if isinstance(part, np.ndarray) or devices.on_gpu(part):
         return snapshot(part)
-    array = np.array(map_leaves(raw, part))
+    if contains_array(part):
+        return raw(as_array(part))
+    array = np.array(part)
     return array if array.size else array.astype(np.intp)
 
 
 def may_repeat(index: Any) -> bool:
     """Whether `index` could name one entry twice, which takes an array of integers."""
     for part in index if type(index) is tuple else (index,):
-        if type(part) not in _BASIC and np.ndim(part) and part.dtype.kind != "b":
+        if type(part) not in _BASIC and getattr(part, "ndim", 0) and part.dtype.kind != "b":
             return True
     return False
 
@@ -68,12 +69,15 @@ def getitem(array: Array, index: Any) -> Array:
     return take_view(GETITEM, array, (index if type(index) is int else frozen_index(index),), 3)
 
 
-def _last_writes(g: Value, index: Any, picked: Value) -> Value:
-    """Which of the writes to `index` were not overwritten by a later one."""
-    tickets = np.arange(math.prod(picked.shape), like=raw(g)).reshape(picked.shape)
-    holders = np.empty_like(tickets, shape=g.shape)
+def _last_writes(picked: Value, index: Any, shape: tuple[int, ...]) -> Value:
+    """Which of the writes to `index` in an array of `shape` were not overwritten by a later one."""
+    tickets = np.arange(picked.size, like=picked).reshape(picked.shape)
+    holders = np.empty_like(tickets, shape=shape)
     holders[index] = tickets
     return holders[index] == tickets
+
+
+LAST_WRITES = Op("last_writes", _last_writes, None, listed=False)
 
 
 def _setitem_rule(g: Value, _out: Value, _operands: Any, wanted: Any, index: Any) -> list[Any]:
@@ -81,7 +85,7 @@ def _setitem_rule(g: Value, _out: Value, _operands: Any, wanted: Any, index: Any
     if wanted[1]:
         written = g[index].copy()  # `g` is about to be cleared in place
         if may_repeat(index):
-            written = Selected(_last_writes(g, index, written), written)
+            written = Selected(LAST_WRITES(written, index, g.shape), written)
     return [Passed(cleared=index), written]
 
 

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from workbench.core import devices, trees
-from workbench.core.array import Array
+from workbench.core.array import Array, raw, without_history
 from workbench.core.backward import differentiate
 from workbench.core.dispatch import as_array, is_differentiable, unrecorded, usable
-from workbench.core.modes import Scope, state
+from workbench.core.modes import Scope, current_trace, state
 from workbench.core.node import Leaf, Lost, Node, new_leaf, next_order
 from workbench.core.op import Kind, Op, Value
 from workbench.core.recording import Recording
@@ -76,7 +76,7 @@ class Linearized:
     def _input(self, data: Any) -> Array:
         if self._outer and isinstance(data, Array) and any(usable((data._node,), self._outer)):
             return ARGUMENT(data)  # type: ignore[no-any-return]
-        value = data._value if isinstance(data, Array) else as_array(data).copy(order="K")
+        value = raw(data if isinstance(data, Array) else as_array(data).copy(order="K"))
         if not is_differentiable(value):
             value = value.astype(np.float64)
         if np.isscalar(data):
@@ -131,7 +131,8 @@ class Linearized:
             if not isinstance(result, Array):
                 return result
             value = result._value
-            if given:
+            if given or current_trace():
+                value = without_history(value) if state.paused else value
                 return Array.wrap(value, lost if is_differentiable(value) else None)
             return value.copy() if value.shape or devices.on_gpu(value) else value[()]
 

@@ -24,6 +24,10 @@ state = _State()
 active_traces: list[Any] = []
 
 
+def current_trace() -> Any:
+    return state.trace if active_traces else None
+
+
 def push(recording: Recording | None, paused: bool, training: bool) -> None:
     modes = vars(state)  # one thread-local lookup for all of them
     outer = modes["recording"]

@@ -9,6 +9,8 @@ Value: TypeAlias = Any
 Rule: TypeAlias = Callable[..., Any]
 
 OPS: dict[str, "Op"] = {}
+# The library's own helpers, which users never call but a graph may hold.
+UNLISTED: dict[str, list["Op"]] = {}
 
 
 class Kind(Enum):
@@ -20,6 +22,7 @@ class Kind(Enum):
     ELEMENTWISE = "each result comes from the operands at the same position"
     MOVEMENT = "copies or adds up entries, so its own rule can be run on a mask"
     REDUCTION = "combines the entries along the axes in its parameters (axis, keepdims)"
+    SUBGRAPH = "stands for other ops, so its rule gets `g` as `Selected` where there is a mask"
     OTHER = "mixes positions, which ends a mask"
 
 
@@ -48,6 +51,7 @@ class Op:
         "carries_mask",
         "formulas",
         "forward",
+        "is_impure",
         "joint",
         "kind",
         "linear",
@@ -71,6 +75,7 @@ class Op:
         formulas: tuple[str, ...] = (),
         linear: bool = False,
         view: Literal["writable", "read-only"] | None = None,
+        is_impure: bool = False,
         listed: bool = True,
     ) -> None:
         self.name = name
@@ -81,6 +86,7 @@ class Op:
         self.formulas = formulas
         self.linear = linear or kind is Kind.MOVEMENT  # its rules turn zeros into exact zeros
         self.view = view  # set if its result may share memory with its one operand
+        self.is_impure = is_impure  # a graph never merges, folds or repeats it
         self.carries_mask = kind is not Kind.OTHER
 
         kept = [_kept_parameters(rule) for rule in ((joint,) if joint else rules)]
@@ -89,6 +95,8 @@ class Op:
         self.reads = tuple(sum(flag << j for j, flag in enumerate(flags[1:])) for flags in kept)
         if listed:
             OPS[name] = self
+        elif type(self) is Op:
+            UNLISTED.setdefault(name, []).append(self)
 
     def __call__(self, *args: Any) -> Value:
         return Op.dispatch(self, args)

@@ -3,7 +3,6 @@
 import functools
 import inspect
 from collections.abc import Callable
-from sys import _getframe
 from typing import Any, TypeVar
 
 import numpy as np
@@ -12,7 +11,7 @@ from workbench.core import devices
 from workbench.core.array import Array, lost_history, raw
 from workbench.core.dispatch import as_array, unrecorded
 from workbench.core.errors import UnsupportedError
-from workbench.core.modes import state
+from workbench.core.modes import current_trace, state
 from workbench.core.node import Lost
 from workbench.core.op import Op, Value
 from workbench.core.sites import LibraryCall
@@ -35,12 +34,9 @@ def _call_as_one(name: str, function: Any, args: Any, kwargs: Any, depth: int) -
     recording = state.recording
     if recording is None or recording.library_call is not None:
         return function(*args, **kwargs)
-    frame = _getframe(depth)
-    if frame is not recording.frame:
-        frame = recording.enter(frame)
-    recording.library_offset = frame.f_lasti
     group = LibraryCall()
-    group.name, group.caller, group.outputs = name, recording.call, ()
+    group.caller, recording.library_offset = recording.site(depth)
+    group.name, group.outputs = name, ()
     try:
         recording.library_call = group
         result = function(*args, **kwargs)
@@ -204,10 +200,14 @@ def call_numpy(function: Any, args: Any, kwargs: Any, option: str = "", flat: bo
     """
     arrays = [each for each in leaves((args, kwargs)) if isinstance(each, Array)]
     parents = [] if flat else [each._node for each in arrays]
-    plain_args, plain_kwargs = map_leaves(_read_only, (args, kwargs))
     if not arrays:  # hidden in a container that we do not look into
         function = getattr(function, "_implementation", function)
-    result = function(*plain_args, **plain_kwargs)
+    if trace := current_trace():
+        plain_args, plain_kwargs = (), {}
+        result = trace.call_numpy(function, args, kwargs, flat)
+    else:
+        plain_args, plain_kwargs = map_leaves(_read_only, (args, kwargs))
+        result = function(*plain_args, **plain_kwargs)
 
     recording = state.recording
     at_stake = result is None or any(map(_is_float, leaves(result)))
@@ -226,19 +226,25 @@ def call_numpy(function: Any, args: Any, kwargs: Any, option: str = "", flat: bo
 
     def wrap(value: Any) -> Any:
         if getattr(getattr(value, "dtype", None), "kind", "O") not in "biufc" or not hasattr(
-            value, "strides"
+            value, "ndim"
         ):
             return value
         node = history if _is_float(value) else None
-        if value.shape and any(np.may_share_memory(value, each) for each in inputs):
+        if value.ndim and any(np.may_share_memory(value, each) for each in inputs):
             if value is result and args and args[0] is arrays[0] and len(arrays) == 1:
                 rest = functools.partial(_call_on, function, plain_args[1:], plain_kwargs)
-                op = Op(_name(function), rest, _no_rule, view="read-only", listed=False)
+                op = _ViewWithNoRule(
+                    _name(function), rest, _no_rule, view="read-only", listed=False
+                )
                 return new_view(arrays[0], op, (), value, node)
             value = value.copy()
         return Array.wrap(value, node)
 
     return map_leaves(wrap, result) if arrays else result
+
+
+class _ViewWithNoRule(Op):
+    __slots__ = ()
 
 
 def _call_on(function: Any, args: Any, kwargs: Any, first: Value) -> Value:

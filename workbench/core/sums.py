@@ -9,6 +9,7 @@ import numpy as np
 from workbench.core import devices
 from workbench.core.array import Array, raw
 from workbench.core.indexing import add_into
+from workbench.core.modes import active_traces
 from workbench.core.node import Node, Shaped
 from workbench.core.op import Kind, Op, Value
 from workbench.core.shares import Selected
@@ -39,16 +40,20 @@ KEEP = Op(
 
 
 def keep(g: Value, mask: Value) -> Value:
-    return KEEP(g, Array.wrap(mask)) if isinstance(g, Array) else _keep(g, mask)
+    if isinstance(g, Array):
+        return KEEP(g, Array.wrap(mask))
+    return KEEP(g, mask) if active_traces else _keep(g, mask)
 
 
 def unbroadcast(share: Value, shape: tuple[int, ...]) -> Value:
     """Sum `share` over the axes along which an operand of `shape` was broadcast."""
-    if type(share) is np.ndarray and share.ndim == 2 and share.dtype.char in "fd":
+    on_host = type(getattr(share, "concrete", share)) is np.ndarray
+    if on_host and share.ndim == 2 and share.dtype.char in "fd":
         # A bias or a column, for which BLAS is several times faster than `sum`.
         rows, columns = share.shape
         if shape == (columns,):
-            return _ones(rows, share.dtype).dot(share)
+            ones = _ones(rows, share.dtype)
+            return ones.dot(share) if type(share) is np.ndarray else ones @ share
         if shape == (rows, 1):
             return share.dot(_ones(columns, share.dtype))[:, None]
     extra = share.ndim - len(shape)
@@ -69,7 +74,7 @@ def spread(g: Value, shape: tuple[int, ...], axis: tuple[int, ...], keepdims: bo
     """Repeat the result of a reduction along the axes that it reduced."""
     if not keepdims and g.shape:
         g = g.reshape([1 if each in axis else size for each, size in enumerate(shape)])
-    if isinstance(g, _ON_HOST) and math.prod(shape) <= 4096:
+    if issubclass(type(g), _ON_HOST) and math.prod(shape) <= 4096:
         repeated = np.empty(shape, g.dtype)  # for few entries, quicker than a broadcast view
         repeated[...] = g
         return repeated

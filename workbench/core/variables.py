@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from workbench.core.modes import active_traces, state
 from workbench.core.names import assigned_name
 from workbench.core.node import Leaf, new_leaf, next_order
 from workbench.core.op import Value
@@ -52,7 +53,7 @@ class Variable:
             raise ValueError(f'grad_req must be "write", "add" or "null", not {grad_req!r}.')
         self.grad_req = grad_req
         if grad_req == "null":
-            self.set_grad(None)
+            self.grad = self.spent_at = None
 
     def display_name(self) -> str | None:
         return self.name or assigned_name(self.call.code, self.offset)
@@ -65,8 +66,17 @@ class Variable:
         leaf.variable, leaf.step = self, self.step
         return leaf
 
+    def note(self, event: str) -> None:
+        """Tell a running trace, whose later calls must do the same to the variable."""
+        if active_traces and state.trace is not None:
+            state.trace.note_variable(event, self)
+
+    def differentiated(self) -> None:
+        self.step.differentiated = True
+
     def written(self) -> None:
         """A write that follows a backward is an update, and ends the step."""
+        self.note("written")
         if self.step.differentiated:
             Step.latest_end = self.step.ended_at = next_order()
             self.step = Step()
@@ -74,13 +84,20 @@ class Variable:
             self.spent_at = (backward_passes.count, backward_passes.count[0])
 
     def set_grad(self, grad: "Array | None") -> None:
+        self.note("set_grad")
         self.grad, self.spent_at = grad, None
+
+    def unspent_grad(self) -> "Array | None":
+        grad = self.current_grad()
+        return grad if self.spent_at is None else None
 
     def current_grad(self) -> "Array | None":
         """A spent gradient turns to zeros once a later backward has gone by without renewing it."""
         if self.grad is not None and self.spent_at is not None and self.grad_req == "write":
             passes, passes_then = self.spent_at
             if passes[0] > passes_then:
-                self.grad = type(self.grad).wrap(np.zeros_like(self.grad._value))
+                old = self.grad._value
+                self.grad = type(self.grad).wrap(np.zeros_like(getattr(old, "layout", old)))
                 self.spent_at = (passes, passes[0])
+        self.note("read")
         return self.grad

@@ -16,7 +16,7 @@ _snapshots: "weakref.WeakValueDictionary[object, Any]" = weakref.WeakValueDictio
 def snapshot(plain: Value) -> Value:
     """A private copy of an array that its owner may overwrite. Unchanged arrays share one."""
     if plain.nbytes < _SHARE_FROM_BYTES or type(plain) is not np.ndarray:
-        return plain.copy()
+        return plain.copy("K")
     if plain.flags.f_contiguous and not plain.flags.c_contiguous:
         return snapshot(plain.T).T
     owner = plain if plain.base is None else plain.base

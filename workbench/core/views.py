@@ -2,9 +2,9 @@
 
 from typing import Any, TypeAlias
 
-from workbench.core.array import Array, Storage, storage_of
+from workbench.core.array import Array, Storage, raw, storage_of
 from workbench.core.dispatch import unrecorded, usable
-from workbench.core.modes import Scope, state
+from workbench.core.modes import Scope, active_traces, state
 from workbench.core.node import Lost, Node
 from workbench.core.op import Op, Value
 from workbench.core.recording import Recording
@@ -73,10 +73,16 @@ def take_view(op: Op, array: Array, parameters: tuple[Any, ...], depth: int = 2)
     storage, parent = array._storage, array._node
     piecewise = storage is not None and storage.piecewise
     # Whether a reshape can be a view depends on the strides, so go back to the real ones.
-    source = array.of(array._root._value) if piecewise and type(array) is View else array._value
-    value = op.forward(source, *parameters)
-    base = value.base
-    shares_memory = base is not None and (base is source or base is source.base)
+    source = array.of(raw(array._root)) if piecewise and type(array) is View else array._value
+    if active_traces and (trace := state.trace) is not None:
+        (source,) = trace.lift_all([array if source is array._value else source])
+        parameters = trace.lift_parameters(parameters)
+        value = trace.run(op, [source], parameters)
+        base, memory = value.base, source.concrete
+    else:
+        value = op.forward(source, *parameters)
+        base, memory = value.base, source
+    shares_memory = base is not None and (base is memory or base is memory.base)
 
     kept = source
     if storage is not None and piecewise and storage.variable is None:

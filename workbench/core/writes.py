@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from workbench.core.array import Array, raw, storage_of
+from workbench.core.array import Array, layout_of, raw, storage_of, without_history
 from workbench.core.dispatch import (
     Parents,
     as_operand,
@@ -17,7 +17,7 @@ from workbench.core.dispatch import (
 )
 from workbench.core.errors import ShapeError
 from workbench.core.indexing import ADD_AT, GETITEM, IN_PLACE, SETITEM, frozen_index
-from workbench.core.modes import state
+from workbench.core.modes import current_trace, state
 from workbench.core.node import Lost, Node, stand_in
 from workbench.core.op import Op, Value
 from workbench.core.versions import Version
@@ -65,18 +65,24 @@ def overwrite(target: Array, result: Value, casting: Any = "same_kind") -> None:
         result = result.astype(target.dtype)
     old, value = target._value, result._value
     if isinstance(value, np.generic) or value.strides != old.strides:
+        if current_trace():
+            _write(SETITEM, target, ..., result)
+            return
         # Keep the layout, on which it depends whether a reshape is a view.
         laid_out = np.empty_like(old)
         laid_out[...] = value
         value = laid_out
-    _rebind(target, value, result._node)
+    rebind(target, value, result._node)
 
 
-def _rebind(root: Array, value: Value, node: Node | None) -> None:
+def rebind(root: Array, value: Value, node: Node | None, is_update: bool = True) -> None:
+    """Give a handle a new value. `is_update` is False if a variable has been told already."""
     storage = root._storage
     if storage is not None:
         if storage.variable is not None:
-            storage.variable.written()
+            if is_update:
+                storage.variable.written()
+            value = without_history(value)
             node = storage.variable.leaf(value)
         if state.recording is not None:
             storage.log = state.recording.log
@@ -116,8 +122,12 @@ def _write(op: Op, target: Array, index: Any, source: Any) -> None:
     held = recorded and recording is not None and recording.log.open is not None
     # A held tape shows what a constant buffer held before. This reference forces the copy.
     before = parents[0] or (root._value if held else stand_in(root._value))
-    buffer, version = _buffer_to_write(root, index)
-    IN_PLACE[op](buffer, index, value)
+    if trace := current_trace():
+        value, (index,) = trace.lift_all([root, source])[1], trace.lift_parameters((index,))
+        buffer, version = trace.run(op, [root, value], (index,)), None
+    else:
+        buffer, version = _buffer_to_write(root, index)
+        IN_PLACE[op](buffer, index, value)
 
     if recording is not None and recorded:
         saved = saved_operands(op, (root, source), (before, value), parents, held)
@@ -131,7 +141,7 @@ def _write(op: Op, target: Array, index: Any, source: Any) -> None:
     else:
         node = unrecorded(parents)
     storage_of(root).piecewise = True
-    _rebind(root, buffer, node)
+    rebind(root, buffer, node)
 
 
 def _check_writable(view: View) -> None:
@@ -155,9 +165,10 @@ def _index_in_root(view: View, index: Any) -> Any:
     if index is ... and (own_index := _index_of(view)):
         return own_index[0]
     if storage.positions is None:
-        storage.positions = np.empty_like(root._value, dtype=np.intp)
-        storage.positions[...] = np.arange(root._value.size, like=root._value).reshape(root.shape)
-    return np.unravel_index(view.of(storage.positions)[index], root.shape)
+        whole = layout_of(root)
+        storage.positions = np.empty_like(whole, dtype=np.intp)
+        storage.positions[...] = np.arange(whole.size, like=whole).reshape(root.shape)
+    return np.unravel_index(raw(Array.wrap(view.of(storage.positions)))[index], root.shape)
 
 
 def _references(root: Array) -> int:

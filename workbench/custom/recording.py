@@ -16,7 +16,7 @@ from workbench.core.dispatch import (
     usable,
     wrap_outputs,
 )
-from workbench.core.modes import state
+from workbench.core.modes import current_trace, state
 from workbench.core.op import Op, Value
 from workbench.core.protocols import one_call
 from workbench.core.recording import Recording
@@ -35,13 +35,18 @@ if TYPE_CHECKING:
 
 def _rule(g: Any, out: Any, _operands: Any, wanted: list[bool], call: Any) -> list[Value]:
     """The joint rule of every custom op. The values that it reads are in `call`."""
+    trace = current_trace()
     if type(call) is SmallCall:
-        if not isinstance(g, Array):
+        if not isinstance(g, Array) and not trace:
             return call.backward(g, wanted)
         call = call.in_full()
     gradients = [g.get(at) for at in range(call.output_count)] if call.several else [g]
     if any(isinstance(each, Array) for each in gradients):
+        if trace:
+            trace.give_up(f"it differentiates {call.name}.backward, which may read any state")
         return tracked_backward(call, gradients, wanted, _operands, out if call.several else [out])
+    if trace:
+        return trace.custom_backward(call, gradients, wanted)  # type: ignore[no-any-return]
     return run_backward(call, gradients, wanted)
 
 
@@ -77,6 +82,8 @@ class CustomOp(Op):
 
 def invoke(instance: "Custom", args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Every call of a custom op starts here. With no `wb.Array` given, the results are plain."""
+    if trace := current_trace():
+        return trace.call_custom(instance, args, kwargs)
     finished = None
     if not kwargs and instance._call_type.kind == "Function":
         result = record_small_call(instance, args)
@@ -84,7 +91,7 @@ def invoke(instance: "Custom", args: tuple[Any, ...], kwargs: dict[str, Any]) ->
             return result
         finished = result
     arguments, options, aux_count = instance._call_type.arrange(instance, args, kwargs)
-    positions = [at for at, each in enumerate(arguments) if _is_operand(each)]
+    positions = [at for at, each in enumerate(arguments) if is_operand(each)]
     operands = [arguments[at] for at in positions]
     values = list(map(raw, operands))
     wraps = any(isinstance(each, Array) for each in operands)
@@ -123,11 +130,11 @@ def invoke(instance: "Custom", args: tuple[Any, ...], kwargs: dict[str, Any]) ->
         if recording is None:
             node = unrecorded(parents)
         else:
-            return _record(recording, call, values, outputs, parents)
+            return record(recording, call, values, outputs, parents)
     return wrap_outputs(tuple(outputs), node) if call.several else Array.wrap(outputs[0], node)
 
 
-def _is_operand(value: Any) -> bool:
+def is_operand(value: Any) -> bool:
     return type(value) is not SparseArray if isinstance(value, Array) else is_array(value)
 
 
@@ -158,7 +165,7 @@ def _store_aux(states: list[Value], before: list[Value], after: Sequence[Value])
                 aux[...] = devices.move(new, devices.device_of(raw(aux)))
 
 
-def _record(
+def record(
     recording: Recording,
     call: CustomCall,
     values: list[Value],

@@ -10,7 +10,7 @@ import numpy as np
 
 from workbench.core.array import Array
 from workbench.core.dispatch import as_array, contains_array
-from workbench.core.modes import state
+from workbench.core.modes import current_trace, state
 from workbench.core.protocols import UFUNCS, one_call
 
 Function = Callable[..., Any]
@@ -32,7 +32,7 @@ _TAKE_NO_DATA_LISTS = frozenset(
 
 def wrapping() -> bool:
     """Whether `workbench.numpy` differs from NumPy at this moment."""
-    return state.recording is not None
+    return state.recording is not None or current_trace() is not None
 
 
 class StandIn(functools.partial[Any]):

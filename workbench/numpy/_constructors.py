@@ -7,7 +7,7 @@ import numpy as np
 from workbench.core import devices
 from workbench.core.array import Array, raw
 from workbench.core.dispatch import SCALARS, as_array, contains_array
-from workbench.core.modes import state
+from workbench.core.modes import active_traces, state
 from workbench.core.node import Lost
 from workbench.core.op import Kind, Op, Value
 from workbench.core.protocols import one_call
@@ -143,7 +143,7 @@ def _of_scalars(items: list[Any]) -> Array | None:
         values.append(value)
         parents.append(parent)
     recording = state.recording
-    if recording is None or not any(parents):
+    if recording is None or not any(parents) or active_traces:
         return None
     result = np.array(values)
     node = recording.add(OF_SCALARS, result, tuple(values), tuple(parents), 2 * result.nbytes, 3)

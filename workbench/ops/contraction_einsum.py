@@ -19,7 +19,7 @@ _BLAS_FROM = 30_000
 
 
 @functools.lru_cache(maxsize=1024)
-def _spelled_out(subscripts: str, ndims: tuple[int, ...]) -> tuple[tuple[str, ...], str]:
+def spelled_out(subscripts: str, ndims: tuple[int, ...]) -> tuple[tuple[str, ...], str]:
     """One label for each axis of each operand and of the result. NumPy has checked the string."""
     left, arrow, output = subscripts.replace(" ", "").partition("->")
     terms = left.split(",")
@@ -35,7 +35,7 @@ def _spelled_out(subscripts: str, ndims: tuple[int, ...]) -> tuple[tuple[str, ..
 
 
 def _share(g: Value, operands: Any, position: int, subscripts: str) -> Value:
-    terms, output = _spelled_out(subscripts, tuple([x.ndim for x in operands]))
+    terms, output = spelled_out(subscripts, tuple([x.ndim for x in operands]))
     term, shape = terms[position], operands[position].shape
     factors = [g, *operands[:position], *operands[position + 1 :]]
     labels = [output, *terms[:position], *terms[position + 1 :]]

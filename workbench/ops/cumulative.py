@@ -60,7 +60,7 @@ RECURRENCE = Op(
 
 def _can_divide(product: Value) -> bool:
     """Whether a factor can be divided out again: nothing was zero, overflowed or underflowed."""
-    if not isinstance(product, np.ndarray | np.generic):
+    if not issubclass(type(product), (np.ndarray, np.generic)):
         return False
     size: Value = np.abs(product)
     limits = np.finfo(size.dtype)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from workbench.core import devices
-from workbench.core.array import Array, raw
+from workbench.core.array import Array, layout_of, raw
 from workbench.core.backward import backward
 from workbench.core.creation import array, variable
 from workbench.core.modes import state
@@ -39,7 +39,7 @@ for _function in (
 
 def _real_layout(self: Array) -> Value:
     """A raw array with the strides that NumPy's would have."""
-    return self.of(self._root._value) if type(self) is View else self._value
+    return self.of(layout_of(self._root)) if type(self) is View else layout_of(self)
 
 
 def _restore(value: Value, name: str | None, grad_req: str | None, grad: Value) -> Array:
@@ -155,7 +155,7 @@ class _Methods:
         if record is None:
             value = self._exit("Pickling", "Pickle x.detach() instead.")
             return _restore, (value, None, None, None)
-        return _restore, (self._value, record.display_name(), record.grad_req, raw(self.grad))
+        return _restore, (raw(self), record.display_name(), record.grad_req, raw(self.grad))
 
 
 class _Flat:

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from workbench.core import protocols, writes
-from workbench.core.array import Array, raw
-from workbench.core.dispatch import as_operand, on_one_device
+from workbench.core.array import Array, layout_of, raw
+from workbench.core.dispatch import as_operand
 from workbench.core.indexing import getitem
 from workbench.core.op import Value
 from workbench.core.protocols import UFUNCS
@@ -23,13 +23,13 @@ def _reflected(call: Method) -> Method:
     return lambda self, other: call(other, self, 3)
 
 
-def _in_place(ufunc: Any, call: Method) -> Method:
+def _in_place(call: Method) -> Method:
     def update(self: Array, other: Any) -> Array:
         if writes.is_scalar(self):
             return call(self, other, 3)  # type: ignore[no-any-return]
         if writes.is_variable_memory(self):  # never differentiated, so nothing to record
             other = as_operand(other)
-            result = Array.wrap(ufunc(*on_one_device((self, other), [self._value, raw(other)])))
+            result = call(self.detach(), other.detach() if isinstance(other, Array) else other)
         else:
             result = call(self, other, 3)
         writes.overwrite(self, result)
@@ -43,7 +43,7 @@ def _equality(call: Method, otherwise: bool) -> Method:
 
     def compare(self: Array, other: Any) -> Value:
         if other is None or isinstance(other, str):
-            return Array.wrap(np.full_like(self._value, otherwise, dtype=bool)[()])
+            return Array.wrap(np.full_like(layout_of(self), otherwise, dtype=bool)[()])
         return call(self, other)
 
     return compare
@@ -69,7 +69,7 @@ for _name, _ufunc in _BINARY.items():
     _call = binary(POWER, operator.pow) if _ufunc is np.power else UFUNCS[_ufunc]
     setattr(Array, f"__{_name}__", _call)
     setattr(Array, f"__r{_name}__", _reflected(_call))
-    setattr(Array, f"__i{_name}__", _in_place(_ufunc, _call))
+    setattr(Array, f"__i{_name}__", _in_place(_call))
 
 _OTHERS: dict[str, Method] = {
     "neg": UFUNCS[np.negative],
@@ -85,12 +85,12 @@ _OTHERS: dict[str, Method] = {
     "divmod": lambda self, other: (self // other, self % other),
     "rdivmod": lambda self, other: (other // self, other % self),
     "round": lambda self, digits=None: (
-        round(self._value[()]) if digits is None else np.round(self, digits)
+        round(raw(self)[()]) if digits is None else np.round(self, digits)
     ),
-    "floor": lambda self: int(np.floor(self._value)),
-    "ceil": lambda self: int(np.ceil(self._value)),
-    "trunc": lambda self: int(self._value),
-    "contains": lambda self, item: raw(item) in self._value,
+    "floor": lambda self: int(np.floor(raw(self))),
+    "ceil": lambda self: int(np.ceil(raw(self))),
+    "trunc": lambda self: int(raw(self)),
+    "contains": lambda self, item: raw(item) in raw(self),
     "getitem": getitem,
     "setitem": writes.setitem,
     "array_ufunc": protocols.array_ufunc,

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from workbench.core.array import Array, raw
+from workbench.core.array import Array
 from workbench.core.dispatch import as_array
 from workbench.core.op import Kind, Op, Value
 from workbench.core.protocols import implements
@@ -26,7 +26,7 @@ WHERE = Op(
 def where(condition: Any, *choices: Any) -> Any:
     condition = as_array(condition)
     if len(choices) != 2:
-        return tuple(map(Array.wrap, np.where(raw(condition), *map(raw, choices))))
+        raise NotImplementedError("one argument")  # gives indices, so NumPy's own will do
     return WHERE(condition if condition.dtype == bool else condition != 0, *choices)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from workbench.core import devices
-from workbench.core.array import raw
+from workbench.core.array import layout_of
 from workbench.core.op import Kind, Op, Value
 from workbench.core.protocols import implements
 
@@ -69,8 +69,8 @@ def reshape(a: Value, /, shape: Any, order: str = "C", *, copy: bool | None = No
     if order not in ("C", "F", "A"):
         raise ValueError(f"order must be 'C', 'F' or 'A', not {order!r}.")
     if copy is False:
-        np.reshape(raw(a), shape, order=order, copy=False)  # type: ignore[call-overload]
-    if order == "F" or (order == "A" and np.isfortran(raw(a))):
+        np.reshape(layout_of(a), shape, order=order, copy=False)  # type: ignore[call-overload]
+    if order == "F" or (order == "A" and np.isfortran(layout_of(a))):
         result = RESHAPE(a.T, shape[::-1]).T
     else:
         result = RESHAPE(a, shape)
@@ -80,12 +80,12 @@ def reshape(a: Value, /, shape: Any, order: str = "C", *, copy: bool | None = No
 @implements(np.ravel)
 def ravel(a: Value, order: str = "C") -> Value:
     if order == "K":
-        strides = raw(a).strides
+        strides = layout_of(a).strides
         return ravel(a.transpose(sorted(range(a.ndim), key=lambda axis: -abs(strides[axis]))))
-    if order == "F" or (order == "A" and np.isfortran(raw(a))):
+    if order == "F" or (order == "A" and np.isfortran(layout_of(a))):
         a = a.T
     # Unlike `reshape`, it is a view only of a contiguous array.
-    contiguous = a.flags.c_contiguous and not isinstance(raw(a), np.generic)
+    contiguous = a.flags.c_contiguous and not isinstance(layout_of(a), np.generic)
     return RESHAPE(a if contiguous else COPY(a, "C"), (a.size,))
 
 
@@ -113,12 +113,12 @@ def moveaxis(a: Value, source: Any, destination: Any) -> Value:
 
 @implements(np.expand_dims)
 def expand_dims(a: Value, axis: Any) -> Value:
-    return RESHAPE(a, np.expand_dims(raw(a), axis).shape)
+    return RESHAPE(a, np.expand_dims(layout_of(a), axis).shape)
 
 
 @implements(np.squeeze)
 def squeeze(a: Value, axis: Any = None) -> Value:
-    return RESHAPE(a, np.squeeze(raw(a), axis).shape)
+    return RESHAPE(a, np.squeeze(layout_of(a), axis).shape)
 
 
 @implements(np.broadcast_to)

@@ -1,0 +1,228 @@
+"""One traced version of a cached function, and how a call runs on it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from workbench.cached.guards import Guards, describe_change, same
+from workbench.cached.program import Options, Program, Saved
+from workbench.cached.signature import HISTORIES, history, private_values
+from workbench.cached.tracing import Effects, FunctionTrace, Result, gradient_state, write_back
+from workbench.core import trees
+from workbench.core.array import Array, raw
+from workbench.core.dispatch import unrecorded
+from workbench.core.errors import TraceError
+from workbench.core.op import Value
+from workbench.core.variables import backward_passes
+from workbench.core.views import View
+from workbench.graph.ir import Graph, Symbol
+from workbench.graph.replay import replay
+
+
+class Entry:
+    """`given` below is always one `wb.Array`, plain array or float for each input of the graph."""
+
+    def __init__(self, trace: FunctionTrace, guards: Guards, options: Options) -> None:
+        count, graph = trace.argument_count, trace.traced_graph
+        self.guards = guards
+        self.hits = 0
+        self.program = Program(graph, options, trace.device)
+        self.effects: Effects = trace.effects
+        self.has_effects = bool(trace.effects.writes or trace.effects.events)
+        self._results = trace.results
+        self._returns_first_output = trace.results == Result("output", 0)
+        self._lost = [at for at, kind in enumerate(trace.histories) if kind == 2]
+        self._zero_dimensional = [at for at, x in enumerate(trace.output_values) if not x.ndim]
+        self._changed = {at for at, _output in trace.effects.writes} | set(trace.effects.grads)
+        self._scalars = [isinstance(each, np.generic) for each in trace.output_values]
+        self._tracked = [at for at, kind in enumerate(trace.histories) if kind == 1]
+        self._saves = bool(self._tracked or graph.marks)
+        self._inlines = bool(self._tracked) and len(graph.nodes) <= options.inline_limit
+        self._names = [outside.name for outside in trace.outsides]
+        self._pinned = {at: float(trace.outsides[at].value.concrete) for at in trace.pinned}
+        self._gradient_states, self._grad_reqs = trace.gradient_states, trace.grad_reqs
+
+        # A captured array is found through its handle, and a gradient through its variable.
+        self._captured: list[Array | int] = [
+            trace.position_of(outside.grad_of) if outside.grad_of else outside.handle
+            for outside in trace.outsides[count:]
+        ]
+        self._captured_histories = [
+            (at, 0 if outside.node is None else history(Array.wrap(None, outside.node)))
+            for at, outside in enumerate(trace.outsides)
+            if at >= count and not outside.grad_of
+        ]
+        self._reads_gradients = any(type(each) is int for each in self._captured)
+        self._has_conditions = bool(self._pinned or self._grad_reqs or self._captured)
+        graph.captured = [outside.value for outside in trace.outsides[count:]]
+        graph.structure = trees.map_leaves(_saved_position, trace.results)
+
+    @property
+    def graph(self) -> Graph:
+        return self.program.graph
+
+    def inputs_for(self, arguments: list[Any]) -> list[Any]:
+        given = arguments + self._captured
+        if self._reads_gradients:
+            for at in range(len(arguments), len(given)):
+                if type(given[at]) is int:
+                    given[at] = given[given[at]].grad
+        return given
+
+    def objection(self, given: list[Any]) -> str | None:
+        """Why this entry does not fit, going by the values and states that its key leaves out."""
+        if not self._has_conditions:
+            return None
+        for at, was in self._captured_histories:
+            if history(given[at]) != was:
+                now = HISTORIES[history(given[at])]
+                return f"`{self._names[at]}` went from being {HISTORIES[was]} to being {now}"
+        for at, value in self._pinned.items():
+            if not same(value, given[at]):
+                change = describe_change(self._names[at], value, given[at])
+                return f"{change}, and Python code uses its value"
+        for at, grad_req in self._grad_reqs.items():
+            if given[at].grad_req != grad_req:
+                return describe_change(f"{self._names[at]}.grad_req", grad_req, given[at].grad_req)
+        for at, found in self._gradient_states.items():
+            if gradient_state(given[at]._variable) != found:
+                return f"`{self._names[at]}.grad` was set, cleared or used up"
+        return None
+
+    def is_aliased(self, given: list[Any]) -> bool:
+        """Whether an array that the function changes also reaches it a second way."""
+        # A captured view is traced through its root, so it follows a write as it should.
+        count = len(given) - len(self._captured)
+        roots = [x._root if type(x) is View and at < count else x for at, x in enumerate(given)]
+        identities = list(map(id, roots))
+        unique = len(set(identities)) == len(identities)
+        for at in self._changed:
+            if not unique and identities.count(identities[at]) > 1:
+                return True
+            if type(roots[at]) is np.ndarray:
+                others = (
+                    x for other, x in enumerate(roots) if other != at and type(x) is np.ndarray
+                )
+                if any(np.shares_memory(x, roots[at]) for x in others):
+                    return True
+        return False
+
+    def run(self, given: list[Any], plain: bool) -> tuple[Any, Saved | None]:
+        """The function's result, and what the call saved if anyone may look inside it.
+
+        `plain` says that no argument is a `wb.Array`.
+        """
+        if self._saves:
+            if self._inlines:
+                return self._inline(given, {}, False), None
+            outputs, saved = self.program.run_saving(private_values(given))
+            return self.finish(given, outputs, saved, plain), saved
+        values = [
+            x._value if isinstance(x, Array) else np.float64(x) if type(x) is float else x
+            for x in given
+        ]
+        plan = self.program.plan()
+        outputs = list(plan.run(*values))
+        # A result must not be, or look into, an array that the caller can write to.
+        copies = plain or np.ndarray in map(type, given)
+        for at, output in enumerate(outputs):
+            if copies and plan.shared_outputs[at] and not self._scalars[at]:
+                outputs[at] = np.copy(output)
+        if plain and not self.has_effects:
+            return self._result(given, self._like_eager(outputs)), None
+        return self.finish(given, outputs, None, plain), None
+
+    def _like_eager(self, outputs: Sequence[Value]) -> list[Value]:
+        """A rewrite may have put a scalar in the place of a 0-d array, or the reverse."""
+        outputs = list(outputs)
+        for at in self._zero_dimensional:
+            outputs[at] = outputs[at][()] if self._scalars[at] else np.copy(outputs[at])
+        return outputs
+
+    def _inline(self, given: list[Any], kept: dict[Symbol, Value], was_traced: bool) -> Any:
+        arrays = [x if isinstance(x, Array) else Array.wrap(private_values([x])[0]) for x in given]
+        values = replay(self.graph, arrays, kept)
+        outputs = [values[symbol] for symbol in self.graph.outputs]
+        return self._deliver(
+            given, [Array.wrap(x._value, x._node) for x in outputs], False, was_traced
+        )
+
+    def finish(
+        self,
+        given: list[Any],
+        outputs: Sequence[Value],
+        saved: Saved | None,
+        plain: bool,
+        was_traced: bool = False,
+    ) -> Any:
+        """Make raw outputs into the function's result, and do what else the function does."""
+        if self._inlines and saved is not None:
+            return self._inline(given, saved.values, was_traced)
+        outputs = self._like_eager(outputs)
+        if self._tracked and saved is not None:
+            # The trace has shown that no input with a lost history is differentiated.
+            parents = [x._node if isinstance(x, Array) and history(x) == 1 else None for x in given]
+            arrays = self.program.record(outputs, saved, tuple(parents), self._tracked)
+        else:
+            arrays = list(map(Array.wrap, outputs))
+        if self._lost and not plain:
+            lost = unrecorded([x._node for x in given if isinstance(x, Array)])
+            for at in self._lost:
+                arrays[at]._node = lost
+        return self._deliver(given, arrays, plain and not self._tracked, was_traced)
+
+    def _deliver(self, given: list[Any], arrays: list[Array], plain: bool, was_traced: bool) -> Any:
+        if self.has_effects:
+            if not was_traced:  # the trace did these to the real variables
+                self._repeat_events(given)
+            for at, output in self.effects.grads.items():
+                given[at]._variable.grad = None if output is None else arrays[output]
+            for at, output in self.effects.writes:
+                write_back(given[at], arrays[output])
+        return self._result(given, arrays, exported if plain else None)
+
+    def _repeat_events(self, given: list[Any]) -> None:
+        for event, at in self.effects.events:
+            if at is None:
+                backward_passes.count[0] += 1
+            elif event == "set_grad":
+                given[at]._variable.set_grad(None)
+            else:
+                getattr(given[at]._variable, event)()
+
+    def _result(self, given: list[Any], outputs: list[Any], export: Any = None) -> Any:
+        if self._returns_first_output and export is None:
+            return outputs[0]
+
+        def leaf(result: Result) -> Any:
+            if result.kind == "output":
+                return export(outputs[result.what]) if export else outputs[result.what]
+            if result.kind == "float":
+                return float(raw(outputs[result.what]))
+            return given[result.what] if result.kind == "input" else result.what
+
+        return trees.map_leaves(leaf, self._results)
+
+
+def exported(array: Any) -> Any:
+    """A result as a plain array of the caller's own."""
+    if not isinstance(array, Array) or array.storage != "dense":
+        return array
+    value = array._value
+    return value if isinstance(value, np.generic) else value.copy(order="K")
+
+
+def _saved_position(result: Result) -> Any:
+    return result.what if result.kind in ("output", "float") else None
+
+
+def check_dynamic(graph: Graph, options: Options) -> None:
+    if options.is_dynamic is not False:
+        return
+    for node in graph.nodes:
+        if any(None in (symbol.spec.shape or ()) for symbol in node.outputs):
+            raise TraceError(
+                f"The shape of {node.op} at {node.source} depends on the data, but is_dynamic is "
+                "False. Leave is_dynamic out, or use np.where to keep the shape fixed."
+            )

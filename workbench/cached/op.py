@@ -1,0 +1,361 @@
+"""`wb.cached` and `wb.CachedOp`: the cache of traced versions of a function, and its public face."""
+
+import contextlib
+import functools
+import inspect
+import sys
+import threading
+import types
+import warnings
+from collections import OrderedDict, deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from workbench.cached.entry import Entry, check_dynamic, exported
+from workbench.cached.from_graph import GraphFunction
+from workbench.cached.guards import describe_change
+from workbench.cached.program import Options, Saved
+from workbench.cached.reach import Reach
+from workbench.cached.signature import describe, flatten, objects_among, paths
+from workbench.cached.tracing import FunctionTrace
+from workbench.core import devices, trees
+from workbench.core.array import Array
+from workbench.core.errors import GraphError, ShapeChanged, TraceError
+from workbench.core.modes import active_traces, state
+from workbench.core.protocols import store
+from workbench.core.tape import Tape, jupyter
+from workbench.graph.ir import Graph
+from workbench.graph.traced import concrete
+from workbench.inspect.nodes import on_host
+
+MOST_SIGNATURES = 64
+_MOST_VERSIONS = 4  # of one signature, which differ in what their guards expect
+_TRIES_BEFORE_GIVING_UP = 2  # the first call may be the only one that changes anything
+_MODES = ("recording", "a transform's own recording", "the training mode", "the default device")
+
+
+@dataclass(frozen=True)
+class CacheInfo:
+    hits: int
+    misses: int
+    reasons: list[str]  # why each trace after the first happened, or why none could be kept
+    entries: int
+
+
+@dataclass(frozen=True)
+class Mark:
+    """An intermediate of a cached call that `wb.mark` named, as plain host arrays."""
+
+    value: Any
+    grad: Any
+
+
+class NotCachedWarning(UserWarning):
+    """A cached function does something that a graph cannot repeat, so it runs eagerly."""
+
+
+class CachedOp:
+    """A function that is traced once for each kind of arguments, and then runs as a plan."""
+
+    def __init__(
+        self,
+        fn: Callable[..., Any] | Graph,
+        *,
+        static_alloc: bool = True,
+        inline_limit: int = 0,
+        is_dynamic: bool | None = None,
+        native: bool = True,
+    ) -> None:
+        function = GraphFunction(fn) if isinstance(fn, Graph) else fn
+        if not callable(function):
+            raise TypeError(f"Expected a function or a Graph to cache, got {type(fn).__name__}.")
+        if type(inline_limit) is not int or inline_limit < 0:
+            raise ValueError(f"inline_limit must be a count of ops, not {inline_limit!r}.")
+        functools.update_wrapper(self, function, updated=())
+        self.__wrapped__: Callable[..., Any] = function
+        self.name: str = getattr(function, "__name__", type(function).__name__)
+        self.options = Options(static_alloc, inline_limit, is_dynamic, native)
+        self.entries: OrderedDict[tuple[Any, ...], list[Entry]] = OrderedDict()
+        self._failures: dict[tuple[Any, ...], int] = {}
+        self._lock = threading.RLock()
+        self._hits = self._misses = 0
+        self._reasons: deque[str] = deque(maxlen=1000)
+        self._last_key: tuple[Any, ...] | None = None
+        self.last_entry: Entry | None = None
+        self._last_saved: Saved | None = None
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if active_traces and state.trace is not None:
+            return self.__wrapped__(*args, **kwargs)  # becomes part of the outer graph
+        recording = state.recording
+        private = recording is not None and recording.private
+        key: list[Any] = [(recording is not None, private, state.training, devices.default.device)]
+        arguments: list[Any] = []
+        flatten(args, key, arguments)
+        if kwargs:
+            flatten((kwargs,), key, arguments)
+        signature = (len(args), *key)
+
+        for entry in self.entries.get(signature, ()):
+            if entry.guards.hold() or entry.guards.first_change() is None:
+                given = entry.inputs_for(arguments)
+                if entry.objection(given) is None:
+                    if entry.has_effects and entry.is_aliased(given):
+                        return self._eagerly(
+                            args, kwargs, "an array that it changes is given twice"
+                        )
+                    plain = not any([isinstance(each, Array) for each in arguments])
+                    try:
+                        result, saved = entry.run(given, plain)
+                    except ShapeChanged as change:
+                        if entry.program.has_custom_ops or type(self.__wrapped__) is GraphFunction:
+                            raise
+                        return self._eagerly(args, kwargs, change.summary)
+                    self._hits += 1
+                    entry.hits += 1
+                    self.last_entry, self._last_key = entry, signature
+                    self._last_saved = saved if entry.program.graph.marks else None
+                    return result
+        return self._miss(signature, args, kwargs, arguments)
+
+    def _eagerly(self, args: Any, kwargs: Any, reason: str | None) -> Any:
+        self._misses += 1
+        if reason is not None:
+            self._reasons.append(f"ran eagerly, because {reason}")
+        return self._exported(self.__wrapped__(*args, **kwargs), (args, kwargs))
+
+    @staticmethod
+    def _exported(result: Any, arguments: Any) -> Any:
+        """Plain in, plain out, unless the result is being recorded."""
+        arrays = [each for each in trees.leaves(result) if isinstance(each, Array)]
+        tracked = state.recording is not None and any(each._node for each in arrays)
+        if tracked or any(isinstance(each, Array) for each in trees.leaves(arguments)):
+            return result
+        return trees.map_leaves(
+            lambda x: x if getattr(x, "_variable", None) else exported(x), result
+        )
+
+    def _miss(
+        self, signature: tuple[Any, ...], args: Any, kwargs: Any, arguments: list[Any]
+    ) -> Any:
+        if self._failures.get(signature, 0) >= _TRIES_BEFORE_GIVING_UP:
+            return self._eagerly(args, kwargs, None)
+        names, items = self._argument_names(len(args), kwargs), [*args, *kwargs.values()]
+        reason = self._why(signature, args, kwargs, arguments)
+        function = self.__wrapped__
+        roots = objects_among(names, items)
+        reach = Reach([] if type(function) is GraphFunction else [(self.name, function), *roots])
+        trace = FunctionTrace(names, items, reach)
+        self._misses += 1
+
+        def by_position(*values: Any) -> Any:
+            return function(
+                *values[: len(args)], **dict(zip(kwargs, values[len(args) :], strict=True))
+            )
+
+        trace.call(by_position, self.name)
+        if trace.why_not_cached is not None:
+            result = trace.finish_eagerly(arguments)
+            self._give_up(signature, trace)
+            return self._exported(result, (args, kwargs))
+        entry = Entry(trace, reach.guards, self.options)
+        given = [*arguments, *[outside.handle for outside in trace.outsides[len(arguments) :]]]
+        trace.undo_writes()
+        if entry.has_effects and entry.is_aliased(given):
+            raise TraceError(
+                f"{self.name} changes an array that reaches it twice, such as through an argument "
+                "and a global. Pass it one way only."
+            )
+        check_dynamic(entry.graph, self.options)
+        reach.guards.compile()
+        self._keep(signature, entry, reason)
+        saved = Saved([concrete(outside.value) for outside in trace.outsides], trace.values)
+        self._last_saved = saved if entry.graph.marks else None
+        plain = not any(isinstance(each, Array) for each in arguments)
+        return entry.finish(given, trace.output_values, saved, plain, was_traced=True)
+
+    def _keep(self, signature: tuple[Any, ...], entry: Entry, reason: str | None) -> None:
+        with self._lock:
+            if reason is not None:
+                self._reasons.append(reason)
+            self.entries[signature] = [entry, *self.entries.get(signature, ())][:_MOST_VERSIONS]
+            self.entries.move_to_end(signature)
+            if len(self.entries) > MOST_SIGNATURES:
+                self.entries.popitem(last=False)
+            self.last_entry, self._last_key = entry, signature
+
+    def _give_up(self, signature: tuple[Any, ...], trace: FunctionTrace) -> None:
+        with self._lock:
+            self._reasons.append(f"ran eagerly, because {trace.why_not_cached}")
+            if len(self._failures) >= MOST_SIGNATURES:
+                self._failures.clear()
+            failures = self._failures[signature] = self._failures.get(signature, 0) + 1
+            self.last_entry = self._last_saved = None
+        if failures == _TRIES_BEFORE_GIVING_UP:
+            message = f"{self.name} runs eagerly, because {trace.why_not_cached}."
+            warnings.warn(message, NotCachedWarning, stacklevel=4)
+
+    def _argument_names(self, count: int, kwargs: dict[str, Any]) -> list[str]:
+        names: list[str] = []
+        with contextlib.suppress(ValueError):  # some built-in functions have no signature
+            parameters = inspect.signature(self.__wrapped__).parameters.values()
+            names = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
+        names += [f"arg{position}" for position in range(len(names), count)]
+        return [*names[:count], *kwargs]
+
+    def _why(
+        self, signature: tuple[Any, ...], args: Any, kwargs: Any, arguments: list[Any]
+    ) -> str | None:
+        """What differs from the entry that comes closest."""
+        for entry in self.entries.get(signature, ())[:1]:
+            return entry.guards.first_change() or entry.objection(entry.inputs_for(arguments))
+        old = self._last_key
+        if old is None:
+            return None
+        if old == signature:
+            return "its entry had been dropped from the cache"
+        for mode, was, now in zip(_MODES, old[1], signature[1], strict=True):
+            if was != now:
+                return describe_change(mode, was, now).replace("`", "")
+        items = [*args, kwargs] if kwargs else args
+        names = [*self._argument_names(len(args), {}), "kwargs"][: len(items)]
+        for path, was, now in zip(paths(names, items), old[2:], signature[2:], strict=False):
+            if was != now and old[0] == signature[0]:
+                before, after = describe(was), describe(now)
+                layout = " in another memory layout" * (before == after)
+                name = path.removeprefix("kwargs.")
+                return f"argument `{name}` changed from {before} to {after}{layout}"
+        return "the number of arguments changed"
+
+    def invoke(self, *args: Any, out: Any = None, device: str | None = None) -> Any:
+        """Call it. `out` receives the results in place, and `device` is where new arrays go."""
+        with contextlib.nullcontext() if device is None else devices.device(device):
+            result = self(*args)
+        if out is None:
+            return result
+        targets, results = trees.leaves(out), trees.leaves(result)
+        if len(targets) != len(results):
+            raise ValueError(f"{self.name} has {len(results)} results, but out has {len(targets)}.")
+        for position, (target, each) in enumerate(zip(targets, results, strict=True)):
+            if target.shape != getattr(each, "shape", ()):
+                raise ValueError(
+                    f"Result {position} of {self.name} has shape {getattr(each, 'shape', ())}, "
+                    f"but its place in out has shape {target.shape}."
+                )
+        for target, each in zip(targets, results, strict=True):
+            store(target, each)
+        return out
+
+    def _entry_for(self, args: Any, kwargs: Any) -> Entry:
+        if args or kwargs:
+            self(*args, **kwargs)
+        if self.last_entry is None:
+            why = (
+                f"its last call {self._reasons[-1]}" if self._reasons else "it has not been called"
+            )
+            raise GraphError(f"{self.name} has no graph: {why}. Call it, or give arguments.")
+        return self.last_entry
+
+    def graph(self, /, *args: Any, **kwargs: Any) -> Graph:
+        """The graph of the last call. With arguments, that call is made first."""
+        return self._entry_for(args, kwargs).graph
+
+    def optimized_graph(self, /, *args: Any, **kwargs: Any) -> Graph:
+        """The same after rewriting: what really runs."""
+        return self._entry_for(args, kwargs).program.plan().graph
+
+    @property
+    def marks(self) -> dict[str, Mark]:
+        """The intermediates named with `wb.mark`, from the last call and its backward."""
+        entry, saved = self.last_entry, self._last_saved
+        if entry is None or saved is None:
+            return {}
+        tape: Tape
+        tape, values = entry.program.open(saved)
+        marks = {}
+        for name, symbol in entry.graph.marks.items():
+            inner = entry.graph.mark_grads.get(name)
+            grad = values[symbol].grad if inner is None else values[inner]
+            marks[name] = Mark(
+                on_host(values[symbol]._value), grad if grad is None else grad.numpy()
+            )
+        del tape  # held until here, for the gradients' sake
+        return marks
+
+    def cache_info(self) -> CacheInfo:
+        entries = sum(map(len, list(self.entries.values())))
+        return CacheInfo(self._hits, self._misses, list(self._reasons), entries)
+
+    def free(self) -> None:
+        """Release the plans and their buffers. Calls that await their backward keep their own."""
+        with self._lock:
+            self.entries.clear()
+            self._failures.clear()
+            self.last_entry = self._last_saved = None
+
+    def __get__(self, instance: Any, _owner: Any = None) -> Any:
+        return self if instance is None else BoundCachedOp(self, instance)
+
+    @functools.cached_property
+    def _importable(self) -> Any:
+        """The function under a name that leads to it, since its own now leads to this op."""
+        function: Any = self.__wrapped__
+        twin = types.FunctionType(
+            function.__code__,
+            function.__globals__,
+            None,
+            function.__defaults__,
+            function.__closure__,
+        )
+        twin.__kwdefaults__, twin.__module__ = function.__kwdefaults__, function.__module__
+        twin.__qualname__ = f"{function.__qualname__}._importable"
+        return twin
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle holds the function and the flags. Plans are made again where it is loaded."""
+        function = self.__wrapped__
+        found = sys.modules.get(getattr(function, "__module__", ""))
+        for part in getattr(function, "__qualname__", "").split("."):
+            found = getattr(found, part, None)
+        shadowed = found is self and isinstance(function, types.FunctionType)  # type: ignore[comparison-overlap]
+        return _restored, (self._importable if shadowed else function, self.options)
+
+    def __repr__(self) -> str:
+        return f"<CachedOp {self.name}: {self._hits} hits, {self._misses} misses>"
+
+    def _ipython_display_(self) -> None:
+        jupyter().display(self)
+
+
+def _restored(function: Callable[..., Any], options: Options) -> CachedOp:
+    return CachedOp(function, **vars(options))
+
+
+class BoundCachedOp:
+    """A cached method of one instance. All instances share the cache, each with its own entries."""
+
+    def __init__(self, op: CachedOp, instance: Any) -> None:
+        self.op, self.__self__ = op, instance
+        self.__wrapped__ = types.MethodType(op.__wrapped__, instance)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.op(self.__self__, *args, **kwargs)
+
+    def invoke(self, *args: Any, **options: Any) -> Any:
+        return self.op.invoke(self.__self__, *args, **options)
+
+    def graph(self, /, *args: Any, **kwargs: Any) -> Graph:
+        return self.op.graph(*self._with_self(args, kwargs), **kwargs)
+
+    def optimized_graph(self, /, *args: Any, **kwargs: Any) -> Graph:
+        return self.op.optimized_graph(*self._with_self(args, kwargs), **kwargs)
+
+    def _with_self(self, args: Any, kwargs: Any) -> tuple[Any, ...]:
+        return (self.__self__, *args) if args or kwargs else ()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.op, name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return BoundCachedOp, (self.op, self.__self__)

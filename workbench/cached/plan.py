@@ -1,0 +1,196 @@
+"""Running a graph quickly: as one generated, straight-line Python function of NumPy calls.
+
+The source holds only generated names and numbers. Every op, constant and parameter reaches it
+through its namespace, so no text of the user's is ever compiled.
+"""
+
+import itertools
+from collections import Counter
+from collections.abc import Callable
+from types import TracebackType
+from typing import Any
+
+import numpy as np
+
+from workbench.cached.buffers import MemoryPlan
+from workbench.core import devices
+from workbench.core.errors import ShapeChanged
+from workbench.core.indexing import GETITEM, IN_PLACE
+from workbench.core.op import OPS, Kind, Value
+from workbench.graph.ir import Graph, GraphNode, Slot, Spec, Symbol
+from workbench.graph.rewriting import optimize
+
+# On scalars, operators are ten times faster than ufuncs.
+_OPERATORS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/"}
+_FILE = "<cached plan>"
+
+
+class Plan:
+    """`run(*inputs)` returns a tuple of raw outputs, and may be called from several threads.
+
+    No output is a planned buffer, but one may be an input or a constant, or a view of one.
+    """
+
+    run: Callable[..., tuple[Value, ...]]
+
+    def __init__(self, graph: Graph, static_alloc: bool, device: str = "cpu") -> None:
+        self.traced = graph
+        self.graph, self.rewrites = optimize(graph)
+        self.memory = MemoryPlan(self.graph, reuse=static_alloc)
+        writer = _Writer(self.graph, self.memory, device)
+        self.source = writer.source()
+        exec(compile(self.source, _FILE, "exec"), writer.namespace)
+        self.run = writer.namespace.pop("run")  # which leaves no cycle to keep the buffers alive
+
+        # Whether each output may have its memory in common with an input, constant or output.
+        owners = list(map(self.memory.owners_of, self.graph.outputs))
+        users = Counter(owner for each in owners for owner in each)
+        self.shared_outputs = [
+            any(users[owner] > 1 or owner not in self.memory.owners for owner in each)
+            for each in owners
+        ]
+
+
+class _Writer:
+    def __init__(self, graph: Graph, memory: MemoryPlan, device: str) -> None:
+        self._graph, self._memory, self._on_host = graph, memory, device == "cpu"
+        self._names: dict[Symbol, str] = {}
+        self._shared: dict[Any, str] = {}
+        self._count = itertools.count()
+        lines: dict[int, GraphNode] = {}
+        buffers, phases = memory.buffers, {node.phase for node in graph.nodes}
+        self._lines = lines
+        self.namespace: dict[str, Any] = {
+            "idle": [],  # sets of buffers that no call is using
+            "allocate": lambda: [_empty(spec, device) for spec in buffers],
+            "check": _check,
+            "blame": lambda error: _blame(error, lines),
+            # As in the engine, a gradient that is not finite is an answer and no cause for alarm.
+            "quiet": np.errstate(all="ignore") if "backward" in phases else lambda run: run,
+        }
+
+    def _global(self, value: Any, key: Any = None) -> str:
+        key = id(value) if key is None else key
+        if key not in self._shared:
+            self._shared[key] = f"k{len(self._shared)}"
+            self.namespace[self._shared[key]] = value
+        return self._shared[key]
+
+    def _name(self, symbol: Symbol) -> str:
+        if symbol.is_constant:
+            return self._global(symbol.constant)
+        if symbol not in self._names:
+            self._names[symbol] = f"v{next(self._count)}"
+        return self._names[symbol]
+
+    def source(self) -> str:
+        graph, memory = self._graph, self._memory
+        buffers = "".join(f"b{number}, " for number in range(len(memory.buffers)))
+        lines = ["@quiet", f"def run({', '.join(map(self._name, graph.inputs))}):"]
+        if buffers:
+            lines += [
+                "    try: buffers = idle.pop()",
+                "    except IndexError: buffers = allocate()",
+            ]
+            lines.append(f"    {buffers}= buffers")
+        lines += ["    try:", "        pass"]
+        for position, node in enumerate(graph.nodes):
+            self._lines[len(lines) + 1] = node
+            lines.append(f"        {'; '.join(self._statements(position, node))}")
+        lines += ["    except Exception as error:", "        blame(error)", "        raise"]
+        if buffers:
+            lines.append("    idle.append(buffers)")
+        lines.append(f"    return ({''.join(f'{self._name(x)}, ' for x in graph.outputs)})")
+        return "\n".join(lines)
+
+    def _statements(self, position: int, node: GraphNode) -> list[str]:
+        memory, op = self._memory, node.primitive
+        results = ", ".join(map(self._name, node.outputs)) + "," * node.several
+        if op in IN_PLACE and memory.can_overwrite(node.inputs[0], position, node):
+            buffer, value = map(self._name, node.inputs[:2])
+            index = self._parameter(node.parameters[0], node)
+            write = f"{self._global(IN_PLACE[op])}({buffer}, {index}, {value})"
+            statements = [write, f"{results} = {buffer}"]
+        else:
+            statements = [f"{results or '_'} = {self._call(node)}"]
+        for symbol in node.outputs:
+            expected = symbol.assumed or symbol.spec
+            if expected.is_known and (symbol.assumed or _may_surprise(node)):
+                arguments = [self._name(symbol), self._global(expected), self._global(node)]
+                statements.append(f"check({', '.join(arguments)})")
+        finished = [
+            self._names[symbol]
+            for symbol in dict.fromkeys(node.inputs + node.outputs)
+            if memory.last_read[symbol] == position
+            and symbol in memory.owners
+            and symbol not in memory.buffer_of
+            and symbol.spec.shape != ()
+        ]
+        return statements + [f"del {', '.join(finished)}"] * bool(finished)
+
+    def _call(self, node: GraphNode) -> str:
+        op, spec = node.primitive, node.outputs[0].spec if node.outputs else Spec()
+        operands = [self._name(symbol) for symbol in node.inputs[: node.arity]]
+        parameters = [self._parameter(each, node) for each in node.parameters]
+        buffer = self._memory.buffer_of.get(node.outputs[0]) if node.outputs else None
+        out = [] if buffer is None else [f"b{buffer}"]
+        function: Any = op.forward
+        if op is OPS.get(op.name) and op.name in _OPERATORS and spec.dtype.kind == "f":
+            if spec.shape == ():
+                return f" {_OPERATORS[op.name]} ".join(operands)
+            operands = [self._typed(symbol, spec.dtype) for symbol in node.inputs]
+        elif op is GETITEM:
+            return f"{operands[0]}[{parameters[0]}]"
+        elif op is OPS["transpose"]:
+            return f"{operands[0]}.transpose({parameters[0]})"
+        elif op is OPS["matmul"]:
+            small = all(x.spec.is_known and len(x.spec.shape or ()) < 3 for x in node.inputs)
+            if small and node.inputs[0].spec.nbytes < 1 << 15:
+                return f"{operands[0]}.dot({', '.join(operands[1:] + out)})"
+            function = np.matmul
+        if op.joint:
+            operands = [f"[{', '.join(operands)}]"]
+        out = [f"out={each}" for each in out] if op.name in ("maximum", "minimum") else out
+        return f"{self._global(function)}({', '.join(operands + parameters + out)})"
+
+    def _typed(self, symbol: Symbol, dtype: Any) -> str:
+        """A constant number as a 0-d array, which NumPy then need not convert at every call."""
+        if not (self._on_host and isinstance(symbol.constant, (int, float, np.floating))):
+            return self._name(symbol)
+        with np.errstate(over="ignore"):
+            return self._global(np.array(symbol.constant, dtype), (repr(symbol.constant), dtype))
+
+    def _parameter(self, value: Any, node: GraphNode) -> str:
+        if len(node.inputs) == node.arity:
+            return self._global(value)
+        if type(value) is Slot:
+            return self._name(node.inputs[value.position])
+        if type(value) is dict:
+            pairs = (f"{self._global(k)}: {self._parameter(x, node)}" for k, x in value.items())
+            return f"{{{', '.join(pairs)}}}"
+        if type(value) in (tuple, list):
+            items = "".join(f"{self._parameter(each, node)}, " for each in value)
+            return f"({items})" if type(value) is tuple else f"[{items}]"
+        return self._global(value)
+
+
+def _empty(spec: Spec, device: str) -> Value:
+    return devices.move(np.empty(spec.shape, spec.dtype), device)  # type: ignore[arg-type]
+
+
+def _may_surprise(node: GraphNode) -> bool:
+    """Whether the data could change the spec of its result, as it can `eig`'s or a custom op's."""
+    return node.primitive.kind is Kind.OTHER and node.primitive is not OPS["matmul"]
+
+
+def _check(value: Value, expected: Spec, node: GraphNode) -> None:
+    if value.shape != expected.shape or value.dtype != expected.dtype:
+        raise ShapeChanged(expected, Spec.of(value), node)
+
+
+def _blame(error: Exception, lines: dict[int, GraphNode]) -> None:
+    """Name the user's line, for the traceback shows only the plan's."""
+    traceback: TracebackType | None = error.__traceback__
+    node = lines.get(traceback.tb_lineno) if traceback else None
+    if node is not None and node.source is not None:
+        error.add_note(f"In a cached call, in {node.op} at {node.source}")

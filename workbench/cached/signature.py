@@ -1,0 +1,129 @@
+"""Splitting a call's arguments into the inputs of a graph and the key of a cache entry."""
+
+import enum
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from workbench.core import devices, trees
+from workbench.core.array import Array
+from workbench.core.node import Lost
+from workbench.core.op import Value
+from workbench.core.versions import snapshot
+from workbench.core.views import View
+
+_BY_VALUE = frozenset({bool, int, str, bytes, type(None), range, type(...)})
+HISTORIES = ("a constant", "tracked", "computed outside a recording")
+
+
+class Same:
+    """An argument that counts by its identity. Guards watch what is inside it."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __hash__(self) -> int:
+        return id(self.value)
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is Same and other.value is self.value
+
+
+def history(array: Array) -> int:
+    """An index into `HISTORIES`."""
+    node = array._node
+    return 0 if node is None else 2 if type(node) is Lost else 1
+
+
+def is_input(leaf: Any) -> bool:
+    if isinstance(leaf, Array):
+        return leaf.storage == "dense"
+    if type(leaf) is np.ndarray or isinstance(leaf, np.generic):
+        return leaf.dtype.kind in "biufc"
+    return type(leaf) is float or devices.on_gpu(leaf)
+
+
+def flatten(items: Iterable[Any], key: list[Any], inputs: list[Any]) -> None:
+    """Add one entry to `key` for each container and leaf, and each array or float to `inputs`."""
+    for item in items:
+        kind = type(item)
+        if kind is Array or kind is View:
+            value, node, storage = item._value, item._node, item._storage
+            is_variable = storage is not None and storage.variable is not None and kind is Array
+            inputs.append(item)
+            key.append((Array, value.shape, value.dtype, value.strides, type(value), type(node) is Lost, node is None, is_variable))  # fmt: skip
+        elif kind is np.ndarray and item.dtype.kind in "biufc":
+            inputs.append(item)
+            key.append((kind, item.shape, item.dtype, item.strides))
+        elif kind is float:
+            inputs.append(item)
+            key.append((kind,))
+        elif kind in _BY_VALUE:
+            key.append((kind, item))
+        elif isinstance(item, (tuple, list)):
+            key.append((kind, len(item)))
+            flatten(item, key, inputs)
+        elif isinstance(item, dict):
+            key.append((kind, *item))
+            flatten(item.values(), key, inputs)
+        elif is_input(item):
+            inputs.append(item)
+            key.append((kind, item.shape, item.dtype, item.strides, devices.device_of(item)))
+        elif isinstance(item, (complex, slice, np.dtype, enum.Enum, np.str_)):
+            key.append((kind, repr(item)))
+        else:
+            key.append((Same, Same(item)))
+
+
+def private_values(given: Sequence[Any]) -> list[Value]:
+    """Raw inputs that stay as they are, whatever the caller does to its own arrays."""
+    return [
+        x._value if isinstance(x, Array) else np.float64(x) if type(x) is float else snapshot(x)
+        for x in given
+    ]
+
+
+def objects_among(names: list[str], items: list[Any]) -> list[tuple[str, Any]]:
+    """The arguments that are not inputs of the graph, by name. Guards must watch inside them."""
+    found = []
+
+    def visit(path: trees.Path, leaf: Any) -> None:
+        if not is_input(leaf):
+            found.append((trees.path_name((names[path[0]], *path[1:])), leaf))
+
+    trees.map_with_path(visit, items)
+    return found
+
+
+def paths(names: list[str], items: Iterable[Any]) -> Iterator[str]:
+    """The name of each container and leaf, in the order of `flatten`."""
+
+    def walk(path: trees.Path, item: Any) -> Iterator[str]:
+        yield trees.path_name(path)
+        if isinstance(item, (tuple, list, dict)):
+            for key, child in item.items() if isinstance(item, dict) else enumerate(item):
+                yield from walk((*path, key), child)
+
+    for name, item in zip(names, items, strict=True):
+        yield from walk((name,), item)
+
+
+def describe(part: tuple[Any, ...]) -> str:
+    """One entry of a key, in words."""
+    kind, *rest = part
+    if kind is Array:
+        shape, dtype, _strides, _type, lost, constant, is_variable = rest
+        role = "variable" if is_variable else "wb.Array"
+        return f"a {dtype} {role} of shape {shape} that is {HISTORIES[2 if lost else not constant]}"
+    if kind is Same:
+        return f"a {type(rest[0].value).__name__} at {id(rest[0].value):#x}"
+    if issubclass(kind, dict):
+        return f"a {kind.__name__} with keys {rest}"
+    if issubclass(kind, (tuple, list)):
+        return f"a {kind.__name__} of {rest[0]}"
+    if len(rest) > 1:
+        return f"a {rest[1]} array of shape {rest[0]}"
+    return f"{kind.__name__} {rest[0]!r}"[:60] if rest else "a float"

@@ -1,0 +1,1 @@
+"""Graphs: programs as data. Tracing makes them, and rewrites improve them."""
