@@ -26,10 +26,19 @@ Shape = tuple[int, ...]
 _generator = np.random.default_rng()  # it locks itself for each draw
 
 
+def _restart(seed: int | None) -> Value:
+    global _generator
+    _generator = np.random.default_rng(seed)
+    return np.True_  # an op must have a result
+
+
+# An op, so that a cached function restarts the stream at every call too.
+_SEED = Op("random_seed", _restart, is_impure=True, listed=False)
+
+
 def seed(seed: int | None = None) -> None:
     """Restart the stream. With no seed, it starts from the system's entropy."""
-    global _generator
-    _generator = np.random.default_rng(None if seed is None else operator.index(seed))
+    _SEED(None if seed is None else operator.index(seed))
 
 
 def _declare(name: str, draw: Callable[..., Value]) -> Callable[..., Any]:
@@ -63,7 +72,7 @@ _integers = _declare(
 _permutation = _declare("random_permutation", lambda shape, _dtype: _generator.permutation(*shape))
 
 
-def _requirement(is_met: Callable[[Value], Value], wording: str) -> Op:
+def _requirement(name: str, is_met: Callable[[Value], Value], wording: str) -> Op:
     """An op that passes its operand on, or raises. As an op, it also runs in cached functions."""
 
     def forward(x: Value, what: str) -> Value:
@@ -71,13 +80,17 @@ def _requirement(is_met: Callable[[Value], Value], wording: str) -> Op:
             raise ValueError(f"{what} must {wording}.")
         return x
 
-    return Op("check", forward, lambda g, _out, _x, _what: g, kind=Kind.ELEMENTWISE, listed=False)
+    return Op(name, forward, lambda g, _out, _x, _what: g, kind=Kind.ELEMENTWISE, listed=False)
 
 
-NOT_NEGATIVE = _requirement(lambda x: np.logical_not(x < 0), "not be negative")
-_PROBABILITY = _requirement(lambda p: (p >= 0) & (p <= 1), "be between 0 and 1")
+NOT_NEGATIVE = _requirement(
+    "check_not_negative", lambda x: np.logical_not(x < 0), "not be negative"
+)
+_PROBABILITY = _requirement(
+    "check_probability", lambda p: (p >= 0) & (p <= 1), "be between 0 and 1"
+)
 _POSSIBLE = _requirement(
-    np.isfinite, "allow at least one class, and not be NaN or infinitely likely"
+    "check_finite", np.isfinite, "allow at least one class, and not be NaN or infinitely likely"
 )
 
 

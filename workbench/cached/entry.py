@@ -26,7 +26,7 @@ class Entry:
     def __init__(self, trace: FunctionTrace, guards: Guards, options: Options) -> None:
         count, graph = trace.argument_count, trace.traced_graph
         self.guards = guards
-        self.hits = 0
+        self.hits = self.last_used = 0
         self.program = Program(graph, options, trace.device)
         self.effects: Effects = trace.effects
         self.has_effects = bool(trace.effects.writes or trace.effects.events)

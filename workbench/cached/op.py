@@ -7,7 +7,7 @@ import sys
 import threading
 import types
 import warnings
-from collections import OrderedDict, deque
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -76,7 +76,7 @@ class CachedOp:
         self.__wrapped__: Callable[..., Any] = function
         self.name: str = getattr(function, "__name__", type(function).__name__)
         self.options = Options(static_alloc, inline_limit, is_dynamic, native)
-        self.entries: OrderedDict[tuple[Any, ...], list[Entry]] = OrderedDict()
+        self.entries: dict[tuple[Any, ...], list[Entry]] = {}
         self._failures: dict[tuple[Any, ...], int] = {}
         self._lock = threading.RLock()
         self._hits = self._misses = 0
@@ -114,6 +114,7 @@ class CachedOp:
                         return self._eagerly(args, kwargs, change.summary)
                     self._hits += 1
                     entry.hits += 1
+                    entry.last_used = self._hits + self._misses
                     self.last_entry, self._last_key = entry, signature
                     self._last_saved = saved if entry.program.graph.marks else None
                     return result
@@ -179,10 +180,16 @@ class CachedOp:
         with self._lock:
             if reason is not None:
                 self._reasons.append(reason)
-            self.entries[signature] = [entry, *self.entries.get(signature, ())][:_MOST_VERSIONS]
-            self.entries.move_to_end(signature)
+            entry.last_used = self._hits + self._misses
+            versions = [entry, *self.entries.get(signature, ())]
+            self.entries[signature], dropped = versions[:_MOST_VERSIONS], versions[_MOST_VERSIONS:]
             if len(self.entries) > MOST_SIGNATURES:
-                self.entries.popitem(last=False)
+                oldest = min(
+                    self.entries, key=lambda key: max(x.last_used for x in self.entries[key])
+                )
+                dropped += self.entries.pop(oldest)
+            for each in dropped:
+                each.program.free()
             self.last_entry, self._last_key = entry, signature
 
     def _give_up(self, signature: tuple[Any, ...], trace: FunctionTrace) -> None:
@@ -290,7 +297,9 @@ class CachedOp:
     def free(self) -> None:
         """Release the plans and their buffers. Calls that await their backward keep their own."""
         with self._lock:
-            self.entries.clear()
+            while self.entries:
+                for entry in self.entries.popitem()[1]:
+                    entry.program.free()
             self._failures.clear()
             self.last_entry = self._last_saved = None
 

@@ -88,6 +88,10 @@ class Program:
             plan = self._plans[extra] = plan_for(graph, self.options, self.device)
         return plan
 
+    def free(self) -> None:
+        """Drop the plans. A call that still awaits its backward makes what it needs again."""
+        self._plans, self.backwards = {}, {}
+
     @property
     def saving_plan(self) -> Plan:
         return self.plan(self._saving)

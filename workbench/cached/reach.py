@@ -6,11 +6,8 @@ It goes into the user's code, and stops at that of installed libraries.
 
 import dis
 import functools
-import os
 import random
 import sys
-import sysconfig
-import time
 import types
 from collections import deque
 from collections.abc import Iterator, Mapping
@@ -18,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-import workbench
+from workbench.cached.chance import SUSPECTS, is_library_file
 from workbench.cached.guards import MISSING, Guards, cell_contents, entry, own_attribute
 from workbench.core import devices
 from workbench.core.array import Array
@@ -29,12 +26,8 @@ from workbench.optim import Optimizer
 
 LARGEST_REACH = 1_000_000
 
-_LIBRARY_FOLDERS = (
-    *{sysconfig.get_path(kind) for kind in ("stdlib", "platstdlib", "purelib", "platlib")},
-    os.path.dirname(workbench.__file__),
-    "<frozen",
-)
 _NO_STATE = (bool, int, float, complex, str, bytes, range, slice, np.generic, np.dtype, np.ufunc)
+_HEAP_TYPE = 1 << 9  # the flag of a class that was made at run time
 _STABLE_MODULES = ("builtins", "math", "numpy", "operator", "scipy", "workbench")
 # Code that mentions one of these can read attributes that it does not name.
 _REFLECTION = {
@@ -47,16 +40,11 @@ _REFLECTION = {
     "astuple",
     "attrgetter",
 }
-# Names that mean a result can differ between calls with nothing to show for it, by owner.
+# Functions that read what no guard can watch, by library.
 _IMPURE = {
-    "time": {name for name in dir(time) if name.startswith(("time", "perf_", "monotonic", "proc"))},
-    "datetime": {"now", "today", "utcnow"},
-    "os": {"urandom", "environ", "getenv"},
-    "uuid": {"uuid1", "uuid4"},
-    "secrets": {"randbits", "randbelow", "choice", "token_bytes"},
     "builtins": {"open", "input", "eval", "exec"},
-    "numpy": {"load", "loadtxt", "genfromtxt", "fromfile", "default_rng", "RandomState", "seed"},
-    "workbench": {"seed", "default_rng", "RandomState", "load", "loadtxt", "genfromtxt"},
+    "numpy": {"load", "loadtxt", "genfromtxt", "fromfile"},
+    "os": {"getenv"},
 }
 
 
@@ -76,17 +64,16 @@ def _names_in(code: types.CodeType) -> tuple[frozenset[str], frozenset[str], fro
     return frozenset(found[0]), frozenset(found[1]), frozenset(found[2])
 
 
-def _is_library_file(file: str | None) -> bool:
-    return file is None or file.startswith(_LIBRARY_FOLDERS)
-
-
 def _is_users(cls: type) -> bool:
-    module = sys.modules.get(cls.__module__)
-    return module is None or cls.__module__ == "__main__" or not _is_library_module(module)
+    module = sys.modules.get(str(cls.__module__))
+    is_python = bool(cls.__flags__ & _HEAP_TYPE)
+    return is_python and (
+        module is None or cls.__module__ == "__main__" or not _is_library_module(module)
+    )
 
 
 def _is_library_module(module: types.ModuleType) -> bool:
-    return _is_library_file(getattr(module, "__file__", None)) and hasattr(module, "__spec__") and module.__spec__ is not None  # fmt: skip
+    return is_library_file(getattr(module, "__file__", None)) and hasattr(module, "__spec__") and module.__spec__ is not None  # fmt: skip
 
 
 class Reach:
@@ -96,6 +83,7 @@ class Reach:
         self.guards = Guards()
         self.arrays: list[tuple[str, Array]] = []
         self.impurity: str | None = None  # why no guard could be enough
+        self.may_use_chance = False
         self._seen: dict[int, Any] = {}
         self._unseen = deque(roots)
         self._attribute_names: set[str] = set()
@@ -130,7 +118,7 @@ class Reach:
             self._watch_items(path, value, lambda array: tuple(array.flat))
         elif isinstance(value, np.ndarray) or devices.on_gpu(value):
             self.guards.watch_content(path, value)
-        elif is_sparse(value) or type(value).__module__.startswith(("pandas", "torch")):
+        elif is_sparse(value) or str(type(value).__module__).startswith(("pandas", "torch")):
             self.guards.watch_pickle(path, value)
         elif isinstance(value, (np.random.Generator, np.random.RandomState, random.Random)):
             self._impure(f"it draws from `{path}`; wb.random can be cached")
@@ -150,10 +138,10 @@ class Reach:
         self.impurity = self.impurity or reason
 
     def _check_purity(self, path: str, module: str | None, name: str) -> None:
-        library = (module or "").partition(".")[0].replace("posix", "os")
+        library = str(module).removeprefix("workbench.").partition(".")[0]
+        self.may_use_chance |= name in SUSPECTS
         if name in _IMPURE.get(library, ()):
-            advice = "; wb.random can be cached" if "random" in (module or "") else ""
-            self._impure(f"it uses `{path}`{advice}")
+            self._impure(f"it uses `{path}`")
 
     def _visit_method(self, path: str, method: Any) -> None:
         owner = method.__self__
@@ -166,15 +154,16 @@ class Reach:
         code = function.__code__
         # A library's closure, such as that of `wb.grad(f)`, may hold the user's function.
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-            if not _is_library_file(code.co_filename):
+            if not is_library_file(code.co_filename):
                 self._watch(name, cell_contents, cell, None)
             elif callable(contents := cell_contents(cell, None)):
                 self._follow(path, contents)
-        if _is_library_file(code.co_filename):
+        if is_library_file(code.co_filename):
             self._check_purity(path, function.__module__, function.__name__)
             return
         global_names, attribute_names, imports = _names_in(code)
         self._attribute_names |= attribute_names | (global_names & _REFLECTION)
+        self.may_use_chance |= not SUSPECTS.isdisjoint(attribute_names | global_names | imports)
         namespace = function.__globals__
         for name in sorted(namespace if "globals" in global_names else global_names):
             self._watch(name, entry, namespace, name)
@@ -226,8 +215,6 @@ class Reach:
             for name in names - watched:
                 self._check_purity(f"{path}.{name}", owner.__name__, name)
             if owner.__name__.partition(".")[0] in _STABLE_MODULES:
-                if "random" in names - watched and hasattr(owner, "random"):
-                    self._follow(f"{path}.random", owner.random)
                 watched |= names
                 return
         else:
@@ -251,9 +238,9 @@ class Reach:
                 self._watch_without_following(
                     path, owner, {"forward", "backward"} - watched, watched
                 )
-        elif is_users and not isinstance(owner, types.ModuleType):
-            # An attribute that it lacks today could hide one of its class tomorrow.
-            wanted |= {name for name in names if hasattr(type(owner), name)} - set(dir(object))
+        if is_users and not isinstance(owner, types.ModuleType):
+            # An attribute that it lacks today could hide one that it inherits tomorrow.
+            wanted |= {name for name in names if hasattr(cls, name)} - set(dir(type))
         reads_all = is_users and not names.isdisjoint(_REFLECTION)
         if reads_all or isinstance(owner, Optimizer):
             wanted |= {name for name in own if not name.startswith("__")}

@@ -1,6 +1,5 @@
 """The first call of a cached function: run it for real, and note all that it does."""
 
-import random
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from operator import is_not
@@ -8,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from workbench.cached.chance import watching_for_chance
 from workbench.cached.reach import Reach
 from workbench.cached.signature import history, is_input, private_values
 from workbench.core import devices, modes, trees
@@ -63,8 +63,8 @@ class Effects:
     grads: dict[int, int | None] = field(default_factory=dict)  # a variable's `.grad` at the end
 
 
-def gradient_state(variable: Variable) -> tuple[bool, bool]:
-    return variable.current_grad() is None, variable.spent_at is None
+def gradient_state(variable: Variable) -> str:
+    return "none" if variable.grad is None else "new" if variable.spent_at is None else "spent"
 
 
 def write_back(target: Any, changed: Array) -> None:
@@ -75,11 +75,6 @@ def write_back(target: Any, changed: Array) -> None:
         store(target, changed)
 
 
-def _random_states() -> tuple[Any, ...]:
-    _name, keys, *position = np.random.get_state()
-    return np.asarray(keys).tobytes(), position, random.getstate()
-
-
 class FunctionTrace(Trace):
     """Runs `function` on stand-ins for its arguments. Captured arrays are the real ones."""
 
@@ -88,7 +83,7 @@ class FunctionTrace(Trace):
         self.outsides: list[Outside] = []  # one for each input of the graph
         self.pinned: set[int] = set()
         self.effects = Effects()
-        self.gradient_states: dict[int, tuple[bool, bool]] = {}  # as found, where that mattered
+        self.gradient_states: dict[int, str] = {}  # as found, where that mattered
         self.grad_reqs: dict[int, str] = {}
         self.values: dict[Symbol, Value] = {}  # of the impure nodes
         self._reach = reach
@@ -185,7 +180,7 @@ class FunctionTrace(Trace):
             "set_grad",
             position,
         ) not in self.effects.events and position not in self.gradient_states:
-            self.gradient_states[position] = (variable.grad is None, variable.spent_at is None)
+            self.gradient_states[position] = gradient_state(variable)
             if variable.grad is not None and (
                 grad := self._capture(f"{outside.name}.grad", variable.grad)
             ):
@@ -199,11 +194,11 @@ class FunctionTrace(Trace):
 
     def call(self, function: Callable[..., Any], name: str) -> None:
         """Afterwards there are `returned`, `results`, `outputs` and `traced_graph`."""
-        outer, before = state.recording, _random_states()
+        outer = state.recording
         containers = trees.leaves(self._arguments)
         try:
             modes.push(outer and Recording(private=outer.private), False, state.training)
-            with self.running():
+            with self.running(), watching_for_chance(self.give_up, self._reach.may_use_chance):
                 self.returned = function(*self._arguments)
                 self._collect(name)
         except BaseException:
@@ -218,8 +213,6 @@ class FunctionTrace(Trace):
                 f"{name} changes a list or dict that it was given, which a cached call would not "
                 "repeat. Return the new value, or update a wb.Array in place."
             )
-        if _random_states() != before:
-            self.give_up("it draws from np.random or random; wb.random can be cached")
         if self._reach.impurity:
             self.give_up(self._reach.impurity)
         if change := self._reach.guards.first_change():

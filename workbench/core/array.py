@@ -261,7 +261,7 @@ def gradient_array(grad: Value, like: Value) -> Array:
     grad = public_gradient(grad)
     value = raw(grad)
     if isinstance(value, np.generic):
-        value = value if isinstance(like, np.generic) else np.asarray(value)
+        value = value if isinstance(like, np.generic) else np.copy(value)
     elif 0 in value.strides:
         value = value.copy()  # a broadcast view
     return Array.wrap(value, grad._node if isinstance(grad, Array) else None)

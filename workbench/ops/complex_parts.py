@@ -64,9 +64,12 @@ def angle(z: Value, deg: bool = False) -> Value:
     return ANGLE(z) * (180 / np.pi) if deg else ANGLE(z)
 
 
+# The data decides its dtype, so it is an op of its own, whose result a cached graph checks.
+REAL_IF_CLOSE = Op(
+    "real_if_close", np.real_if_close, lambda g, _out, _z, _tol: g, formulas=("{g}",)
+)
+
+
 @implements(np.real_if_close)
 def real_if_close(a: Value, tol: float = 100) -> Value:
-    if not is_complex(a):
-        return a
-    tolerance = tol * np.finfo(a.dtype).eps if tol > 1 else tol
-    return REAL(a) if np.all(np.abs(a.detach().imag) < tolerance) else a
+    return REAL_IF_CLOSE(a, tol) if is_complex(a) else a
