@@ -13,7 +13,9 @@ from workbench.core import trees
 from workbench.core.array import Array, raw
 from workbench.core.dispatch import unrecorded
 from workbench.core.errors import TraceError
+from workbench.core.modes import state
 from workbench.core.op import Value
+from workbench.core.shadows import EXITS, note_exit
 from workbench.core.variables import backward_passes
 from workbench.core.views import View
 from workbench.graph.ir import Graph, Symbol
@@ -113,6 +115,9 @@ class Entry:
 
         `plain` says that no argument is a `wb.Array`.
         """
+        if not self._tracked and (state.recording or state.paused):
+            for each in given:
+                note_exit(EXITS["call"], each)
         if self._saves:
             if self._inlines:
                 return self._inline(given, {}, False), None
@@ -186,6 +191,8 @@ class Entry:
         for event, at in self.effects.events:
             if at is None:
                 backward_passes.count[0] += 1
+                if state.monitor is not None:
+                    state.monitor.finished({})
             elif event == "set_grad":
                 given[at]._variable.set_grad(None)
             else:

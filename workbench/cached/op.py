@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import importlib
 import inspect
 import sys
 import threading
@@ -77,6 +78,7 @@ class CachedOp:
         self.name: str = getattr(function, "__name__", type(function).__name__)
         self.options = Options(static_alloc, inline_limit, is_dynamic, native)
         self.entries: dict[tuple[Any, ...], list[Entry]] = {}
+        self.hooks: list[Any] = []
         self._failures: dict[tuple[Any, ...], int] = {}
         self._lock = threading.RLock()
         self._hits = self._misses = 0
@@ -88,6 +90,8 @@ class CachedOp:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if active_traces and state.trace is not None:
             return self.__wrapped__(*args, **kwargs)  # becomes part of the outer graph
+        if self.hooks or (active_traces and state.monitor in active_traces):
+            return _monitoring().call_watched(self, args, kwargs)
         recording = state.recording
         private = recording is not None and recording.private
         key: list[Any] = [(recording is not None, private, state.training, devices.default.device)]
@@ -120,11 +124,19 @@ class CachedOp:
                     return result
         return self._miss(signature, args, kwargs, arguments)
 
+    def call_eagerly(self, args: Any, kwargs: Any) -> Any:
+        """The function itself, op by op, with its results as a cached call would give them."""
+        return self._exported(self.__wrapped__(*args, **kwargs), (args, kwargs))
+
+    def register_op_hook(self, callback: Callable[[Any], None], monitor_all: bool = False) -> Any:
+        """Call `callback(event)` for each of its ops. Returns a handle with `remove()`."""
+        return _monitoring().hook_on(self, callback, monitor_all)
+
     def _eagerly(self, args: Any, kwargs: Any, reason: str | None) -> Any:
         self._misses += 1
         if reason is not None:
             self._reasons.append(f"ran eagerly, because {reason}")
-        return self._exported(self.__wrapped__(*args, **kwargs), (args, kwargs))
+        return self.call_eagerly(args, kwargs)
 
     @staticmethod
     def _exported(result: Any, arguments: Any) -> Any:
@@ -335,6 +347,10 @@ class CachedOp:
 
     def _ipython_display_(self) -> None:
         jupyter().display(self)
+
+
+def _monitoring() -> Any:
+    return importlib.import_module("workbench.inspect.monitoring")
 
 
 def _restored(function: Callable[..., Any], options: Options) -> CachedOp:

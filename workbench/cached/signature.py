@@ -50,7 +50,7 @@ def flatten(items: Iterable[Any], key: list[Any], inputs: list[Any]) -> None:
     """Add one entry to `key` for each container and leaf, and each array or float to `inputs`."""
     for item in items:
         kind = type(item)
-        if kind is Array or kind is View:
+        if kind is Array or kind is View or (isinstance(item, Array) and item.storage == "dense"):
             value, node, storage = item._value, item._node, item._storage
             is_variable = storage is not None and storage.variable is not None and kind is Array
             inputs.append(item)

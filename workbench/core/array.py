@@ -14,7 +14,8 @@ from workbench.core.errors import ConversionError, GraphError, ShapeError
 from workbench.core.memory import UNHELD, Log
 from workbench.core.modes import active_traces, state
 from workbench.core.node import Lost, Node
-from workbench.core.op import Value
+from workbench.core.op import Op, Value
+from workbench.core.shadows import BRANCH, DETACH, EXITS, note_exit
 from workbench.core.variables import Variable
 from workbench.core.versions import restored
 
@@ -86,7 +87,7 @@ class Array:
 
     def __hash__(self) -> int:
         # Scalars hash by value, as NumPy's do, so that `words[np.argmax(p)]` finds its key.
-        return hash(self._seen()) if isinstance(self._value, np.generic) else id(self)
+        return hash(self._leave(EXITS["int"])) if isinstance(self._value, np.generic) else id(self)
 
     # Gradients
 
@@ -143,23 +144,27 @@ class Array:
 
     # Explicit exits from the graph
 
+    def _leave(self, way: Op) -> Value:
+        note_exit(way, self)
+        return self._seen()
+
     def numpy(self) -> Value:
         """The present value as a read-only NumPy array. Copy it to change it."""
-        return devices.host_view(self._seen())
+        return devices.host_view(self._leave(EXITS["numpy"]))
 
     def item(self, *index: Any) -> Any:
-        return self._seen().item(*index)
+        return self._leave(EXITS["item"]).item(*index)
 
     def detach(self) -> "Array":
         """A constant with the present value."""
-        return Array.wrap(without_history(self._seen()))
+        return Array.wrap(without_history(self._leave(DETACH)))
 
     # Implicit exits, which must not drop a gradient
 
     def _exit(self, attempt: str, spelling: str) -> Value:
         recording, node = state.recording, self._node
         if recording is None or node is None or (recording.private and type(node) is Lost):
-            return self._seen()
+            return self._leave(EXITS["numpy"])
         if type(node) is Lost:
             raise lost_history(node)
         raise ConversionError(f"{attempt} would drop the gradient of a tracked array. {spelling}")
@@ -199,13 +204,15 @@ class Array:
         return self._value[...].__dlpack_device__()
 
     def __int__(self) -> int:
-        return int(self._seen())
+        return int(self._leave(EXITS["int"]))
 
     def __index__(self) -> int:
-        return operator.index(self._seen())
+        if self.ndim:  # NumPy tries every index as an integer first
+            raise TypeError("only integer scalar arrays can be converted to a scalar index")
+        return operator.index(self._leave(EXITS["int"]))
 
     def __bool__(self) -> bool:
-        return bool(self._seen())
+        return bool(self._leave(BRANCH))
 
     def __format__(self, specification: str) -> str:
         return format(self._seen(), specification)

@@ -90,7 +90,13 @@ def backward_from(seeds: Seeds, retain_graph: bool = False) -> None:
     for variable, grad in _by_variable(leaf_gradients).items():
         _store(variable, grad)
     if engine.kept:
-        _keep_for_inspection(engine.kept, leaf_gradients, seeds, spent=not retain_graph)
+        keep_for_inspection(engine.kept, leaf_gradients, seeds, spent=not retain_graph)
+    _tell_monitor(leaf_gradients)
+
+
+def _tell_monitor(leaf_gradients: dict[Node, Value]) -> None:
+    if state.monitor is not None and state.trace is None:
+        state.monitor.finished(leaf_gradients)
 
 
 def _by_variable(leaf_gradients: dict[Node, Value]) -> dict[Variable, Value]:
@@ -112,7 +118,7 @@ def _store(variable: Variable, grad: Value) -> None:
         variable.set_grad(gradient_array(without_history(grad), like=None))
 
 
-def _keep_for_inspection(
+def keep_for_inspection(
     kept: dict[Node, Value], leaf_gradients: dict[Node, Value], seeds: Seeds, spent: bool
 ) -> None:
     segments: dict[Segment | None, None] = {}
@@ -209,6 +215,8 @@ def differentiate(
     engine.run()
 
     leaf_gradients = engine.leaf_gradients()
+    if not tracked:
+        _tell_monitor(leaf_gradients)
     found: dict[Any, Value] = {**engine.kept, **leaf_gradients, **_by_variable(leaf_gradients)}
     results = []
     for each, target in zip(inputs, targets, strict=True):

@@ -13,6 +13,7 @@ from workbench.core.modes import active_traces, state
 from workbench.core.node import Lost, Node
 from workbench.core.op import Kind, Op, Value
 from workbench.core.recording import Recording
+from workbench.core.shadows import EXITS, cast_shadow, held_log, identity_of, note_exit
 from workbench.core.shares import OutputShare
 from workbench.core.sites import Call, user_frame
 from workbench.core.trees import leaves
@@ -103,6 +104,8 @@ def saved_operands(
         )
         if plain and (held or op.operands_read(parents) >> index & 1):
             saved[index] = snapshot(values[index])
+        elif type(operand) is _BooleanScalar:
+            saved[index] = operand._unique
     return saved
 
 
@@ -162,7 +165,35 @@ def finish(
             nbytes = sum([getattr(each, "nbytes", 0) for each in (*values, *results)])
             recorded = Outputs(value) if several else value
             node = recording.add(op, recorded, (*saved, *parameters), parents, nbytes)
-    return wrap_outputs(value, node) if several else Array.wrap(value, node)
+    result = wrap_outputs(value, node) if several else Array.wrap(value, node)
+    return observed(op, operands, parameters, result)
+
+
+class _BooleanScalar(Array):
+    """NumPy has just one `True` and one `False`, so their identity cannot lead to a shadow."""
+
+    __slots__ = ("_unique",)
+
+
+def observed(op: Op, operands: Sequence[Any], parameters: tuple[Any, ...], result: Any) -> Any:
+    """Show a finished op to the monitors, and to a held tape if it has no node there."""
+    if active_traces:
+        if state.trace is not None:
+            return result
+        if state.monitor is not None:
+            state.monitor.forward(op, operands, parameters, result)
+    if getattr(result, "_node", None) is None and (log := held_log()):
+        if type(result) is Array and type(result._value) is np.bool:
+            scalar, result = result._value, _BooleanScalar()
+            result._value, result._node, result._storage = scalar, None, None
+            result._unique = np.array(scalar)
+        results = leaves(result)
+        if all(isinstance(each, Array) and each._node is None for each in results):
+            cast_shadow(log, op, operands, parameters, list(map(identity_of, results)))
+        elif not any(getattr(each, "_node", None) for each in results):  # Python values
+            for each in leaves((operands, parameters)):
+                note_exit(EXITS["call"], each)
+    return result
 
 
 def is_differentiable(value: Value) -> bool:

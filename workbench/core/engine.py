@@ -161,6 +161,9 @@ class BackwardPass:
             g, mask = Selected(mask, g), None
         shares = shares_of(node, g, out, args, wanted)
 
+        if active_traces and state.monitor is not None and state.trace is None:
+            state.monitor.backward(node, g, shares)
+
         masks: list[Any] = [mask] * len(parents)
         if mask is not None:
             if op.kind is Kind.MOVEMENT:

@@ -18,7 +18,7 @@ from workbench.core.versions import Version
 if TYPE_CHECKING:
     from workbench.core.tape import Tape
 
-NODE_BYTES = 700  # a node with its tuples and the headers of its value and gradient
+NODE_BYTES = 900  # a node with its tuples, its call site, and the headers of its arrays
 _SHARED_FROM_BYTES = 4096  # larger arrays are counted once, however many nodes refer to them
 _SEGMENT_BYTES = 1 << 20
 
@@ -26,11 +26,12 @@ _SEGMENT_BYTES = 1 << 20
 class Segment:
     """A run of consecutive nodes on one tape: the unit in which memory is released."""
 
-    __slots__ = ("billed", "estimate", "leaf_grads", "log", "nodes", "shared")
+    __slots__ = ("billed", "estimate", "leaf_grads", "log", "nodes", "shadows", "shared")
 
     def __init__(self, log: "Log | None") -> None:
         self.log = log
         self.nodes: list[Node] = []
+        self.shadows: list[Node] = []
         self.leaf_grads: dict[Node, Value] = {}
         self.estimate = 0  # an upper bound on its bytes that is cheap to keep up
         self.billed = 0
@@ -39,7 +40,7 @@ class Segment:
     def arrays(self) -> Iterator[Value]:
         """Every array that the segment holds, some more than once."""
         yield from self.leaf_grads.values()
-        for node in self.nodes:
+        for node in (*self.nodes, *self.shadows):
             yield from _arrays_in(node.value)
             yield from _arrays_in(getattr(node, "grad", None))
             yield from _arrays_in(node.args)
@@ -47,6 +48,11 @@ class Segment:
     def release_values(self) -> None:
         """Let go of everything but the structure and what a pending backward needs."""
         self.leaf_grads = {}
+        for shadow in self.shadows:
+            if self.log is not None and self.log.shadows.get(id(shadow.value)) is shadow:
+                del self.log.shadows[id(shadow.value)]
+            shadow.free()
+        self.shadows = []
         for node in self.nodes:
             if hasattr(node, "name"):
                 node.holder = MARKED
@@ -87,12 +93,23 @@ def _owners(arrays: Iterator[Value]) -> dict[int, Value]:
 class Log:
     """The nodes of one tape. Recordings refer to the log, so that they do not hold the tape."""
 
-    __slots__ = ("heads", "index", "open", "released", "revision", "segments", "tape", "watchers")
+    __slots__ = (
+        "heads",
+        "index",
+        "open",
+        "released",
+        "revision",
+        "segments",
+        "shadows",
+        "tape",
+        "watchers",
+    )
 
     def __init__(self, tape: "Tape | None" = None) -> None:
         self.tape = None if tape is None else weakref.ref(tape)
         self.open = None if tape is None else Segment(self)  # None when nobody holds the tape
         self.segments: dict[Segment, None] = {}
+        self.shadows: dict[int, Node] = {}  # by the identity of their values
         self.heads: list[tuple[Node, Value]] = []  # the seeds of the latest backward
         self.released = 0  # how many nodes have lost their values
         self.revision = 0
@@ -110,7 +127,7 @@ class Log:
 
     def close_segment(self) -> None:
         segment = self.open
-        if segment is not None and segment.nodes:
+        if segment is not None and (segment.nodes or segment.shadows):
             self.open = Segment(self)
             self.segments[segment] = None
             self.revision += len(segment.nodes)
@@ -128,7 +145,7 @@ class Log:
     def release(self) -> None:
         for segment in self.all_segments():
             if budget.forget(segment) or segment is self.open:
-                self.released += len(segment.nodes)
+                self.released += len(segment.nodes) or len(segment.shadows)
                 segment.release_values()
             segment.release_structure()
         self.segments, self.heads, self.index = {}, [], None
@@ -214,7 +231,7 @@ class Budget:
         assert log is not None
         self.forget(segment)
         if keep_structure:
-            log.released += len(segment.nodes)
+            log.released += len(segment.nodes) or len(segment.shadows)
             segment.release_values()
             if any(head.holder in (None, MARKED) for head, _seed in log.heads):
                 log.heads = []
@@ -239,7 +256,7 @@ class Budget:
                 self._total -= array.nbytes
 
     def _measure(self, segment: Segment) -> None:
-        own = NODE_BYTES * len(segment.nodes)
+        own = NODE_BYTES * (len(segment.nodes) + len(segment.shadows))
         for key, array in _owners(segment.arrays()).items():
             if array.nbytes < _SHARED_FROM_BYTES:
                 own += array.nbytes

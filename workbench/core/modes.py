@@ -15,12 +15,14 @@ class _State(threading.local):
         self.suspended: Recording | None = None  # the recording that a `pause()` interrupts
         self.paused = False
         self.training = False
+        self.monitor: Any = None  # what is told of this thread's ops, if anything
         self.trace: Any = None  # what turns this thread's ops into a graph, if anything
         self.outer: list[Modes] = []
 
 
 state = _State()
-# The traces that are running, on any thread. Nearly always empty, and quick to test.
+# The traces and monitors that are watching ops, on any thread. While there are any, every op
+# takes the general path, where they can see it. Nearly always empty, and quick to test.
 active_traces: list[Any] = []
 
 

@@ -9,10 +9,11 @@ import numpy as np
 
 from workbench.core import devices
 from workbench.core.array import Array, lost_history, raw
-from workbench.core.dispatch import as_array, unrecorded
+from workbench.core.dispatch import as_array, observed, unrecorded
 from workbench.core.errors import UnsupportedError
 from workbench.core.modes import current_trace, state
 from workbench.core.node import Lost
+from workbench.core.numpy_calls import LAYOUT_ONLY, numpy_call
 from workbench.core.op import Op, Value
 from workbench.core.sites import LibraryCall
 from workbench.core.trees import leaves, map_leaves
@@ -240,7 +241,12 @@ def call_numpy(function: Any, args: Any, kwargs: Any, option: str = "", flat: bo
             value = value.copy()
         return Array.wrap(value, node)
 
-    return map_leaves(wrap, result) if arrays else result
+    if not arrays:
+        return result
+    wrapped = map_leaves(wrap, result)
+    if flat or function in LAYOUT_ONLY:
+        return wrapped
+    return observed(numpy_call(function), (), (args, kwargs), wrapped)
 
 
 class _ViewWithNoRule(Op):

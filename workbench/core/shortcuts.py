@@ -12,7 +12,7 @@ import numpy as np
 from numpy import ndarray
 
 from workbench.core.array import Array
-from workbench.core.dispatch import SCALARS, apply, finish, unrecorded
+from workbench.core.dispatch import SCALARS, apply, finish, observed, unrecorded
 from workbench.core.modes import active_traces, state
 from workbench.core.node import Lost
 from workbench.core.op import Kind, Op, Value
@@ -38,12 +38,10 @@ def unary(op: Op) -> Callable[..., Value]:
         result = Array()
         value = result._value = forward(x)
         result._storage = None
-        if parent is None:
-            result._node = None
-        elif recording is None:
-            result._node = unrecorded((parent,))
-        else:
-            result._node = recording.add(op, value, (x,), (parent,), 3 * value.nbytes, depth)
+        if parent is None or recording is None:
+            result._node = parent and unrecorded((parent,))
+            return observed(op, (a,), (), result)
+        result._node = recording.add(op, value, (x,), (parent,), 3 * value.nbytes, depth)
         return result
 
     return call
@@ -129,17 +127,18 @@ def binary(
         recording = state.recording
         if flat or (p is None and q is None):
             result._node = None
-        elif recording is None:
+            return observed(op, (a, b), (), result)
+        if recording is None:
             result._node = unrecorded((p, q))
-        elif type(p) is Lost or type(q) is Lost:
+            return observed(op, (a, b), (), result)
+        if type(p) is Lost or type(q) is Lost:
             return general(op, (a, b))
-        else:
-            if first is ndarray and (first_is_read or recording.log.open):
-                x = snapshot(x)
-            elif second is ndarray and (second_is_read or recording.log.open):
-                y = snapshot(y)
-            nbytes = 3 * value.nbytes if elementwise else value.nbytes + x.nbytes + y.nbytes
-            result._node = recording.add(op, value, (x, y), (p, q), nbytes, depth)
+        if first is ndarray and (first_is_read or recording.log.open):
+            x = snapshot(x)
+        elif second is ndarray and (second_is_read or recording.log.open):
+            y = snapshot(y)
+        nbytes = 3 * value.nbytes if elementwise else value.nbytes + x.nbytes + y.nbytes
+        result._node = recording.add(op, value, (x, y), (p, q), nbytes, depth)
         return result
 
     return call

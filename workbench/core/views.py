@@ -3,7 +3,7 @@
 from typing import Any, TypeAlias
 
 from workbench.core.array import Array, Storage, raw, storage_of
-from workbench.core.dispatch import unrecorded, usable
+from workbench.core.dispatch import observed, unrecorded, usable
 from workbench.core.modes import Scope, active_traces, state
 from workbench.core.node import Lost, Node
 from workbench.core.op import Op, Value
@@ -98,9 +98,12 @@ def take_view(op: Op, array: Array, parameters: tuple[Any, ...], depth: int = 2)
         elif type(parent) is not Lost or any(usable((parent,), recording)):
             nbytes = value.nbytes if kept is parent else value.nbytes + source.nbytes
             node = recording.add(op, value, (kept, *parameters), (parent,), nbytes, depth)
-    if not shares_memory:
-        return Array.wrap(value, node)
-    return new_view(array, op, parameters, value, node)
+    result = (
+        new_view(array, op, parameters, value, node) if shares_memory else Array.wrap(value, node)
+    )
+    if node is None or active_traces:
+        return observed(op, (array,), parameters, result)  # type: ignore[no-any-return]
+    return result
 
 
 def new_view(

@@ -17,9 +17,11 @@ from workbench.core.dispatch import (
 )
 from workbench.core.errors import ShapeError
 from workbench.core.indexing import ADD_AT, GETITEM, IN_PLACE, SETITEM, frozen_index
-from workbench.core.modes import current_trace, state
+from workbench.core.modes import active_traces, current_trace, state
 from workbench.core.node import Lost, Node, stand_in
 from workbench.core.op import Op, Value
+from workbench.core.shadows import EXITS, note_exit
+from workbench.core.trees import leaves
 from workbench.core.versions import Version
 from workbench.core.views import View, in_order
 
@@ -63,16 +65,10 @@ def overwrite(target: Array, result: Value, casting: Any = "same_kind") -> None:
         return
     if result.dtype != target.dtype:
         result = result.astype(target.dtype)
-    old, value = target._value, result._value
-    if isinstance(value, np.generic) or value.strides != old.strides:
-        if current_trace():
-            _write(SETITEM, target, ..., result)
-            return
-        # Keep the layout, on which it depends whether a reshape is a view.
-        laid_out = np.empty_like(old)
-        laid_out[...] = value
-        value = laid_out
-    rebind(target, value, result._node)
+    if is_scalar(result) or result._value.strides != target._value.strides:
+        _write(SETITEM, target, ..., result)  # which keeps the layout that reshapes depend on
+    else:
+        rebind(target, result._value, result._node)
 
 
 def rebind(root: Array, value: Value, node: Node | None, is_update: bool = True) -> None:
@@ -140,8 +136,13 @@ def _write(op: Op, target: Array, index: Any, source: Any) -> None:
         node: Node | None = written
     else:
         node = unrecorded(parents)
+        if not is_variable_memory(root):
+            for each in leaves((root, source, index)):
+                note_exit(EXITS["write"], each)
     storage_of(root).piecewise = True
     rebind(root, buffer, node)
+    if active_traces and state.monitor is not None and not trace and not is_variable_memory(root):
+        state.monitor.forward(op, (source,), (index,), root)
 
 
 def _check_writable(view: View) -> None:

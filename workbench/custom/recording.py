@@ -16,10 +16,11 @@ from workbench.core.dispatch import (
     usable,
     wrap_outputs,
 )
-from workbench.core.modes import current_trace, state
+from workbench.core.modes import active_traces, current_trace, state
 from workbench.core.op import Op, Value
 from workbench.core.protocols import one_call
 from workbench.core.recording import Recording
+from workbench.core.shadows import EXITS, note_exit
 from workbench.core.sparse import SparseArray
 from workbench.core.trees import Path
 from workbench.core.versions import snapshot
@@ -82,8 +83,17 @@ class CustomOp(Op):
 
 def invoke(instance: "Custom", args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Every call of a custom op starts here. With no `wb.Array` given, the results are plain."""
-    if trace := current_trace():
-        return trace.call_custom(instance, args, kwargs)
+    if not active_traces:
+        return _invoke(instance, args, kwargs)
+    if state.trace is not None:
+        return state.trace.call_custom(instance, args, kwargs)
+    result = _invoke(instance, args, kwargs)
+    if state.monitor is not None:
+        state.monitor.forward(instance._ops[False], list(filter(is_operand, args)), (), result)
+    return result
+
+
+def _invoke(instance: "Custom", args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     finished = None
     if not kwargs and instance._call_type.kind == "Function":
         result = record_small_call(instance, args)
@@ -131,6 +141,8 @@ def invoke(instance: "Custom", args: tuple[Any, ...], kwargs: dict[str, Any]) ->
             node = unrecorded(parents)
         else:
             return record(recording, call, values, outputs, parents)
+    for operand in operands:
+        note_exit(EXITS["call"], operand)
     return wrap_outputs(tuple(outputs), node) if call.several else Array.wrap(outputs[0], node)
 
 

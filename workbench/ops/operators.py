@@ -1,5 +1,6 @@
 """Python's operators on `wb.Array`."""
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -29,7 +30,9 @@ def _in_place(call: Method) -> Method:
             return call(self, other, 3)  # type: ignore[no-any-return]
         if writes.is_variable_memory(self):  # never differentiated, so nothing to record
             other = as_operand(other)
-            result = call(self.detach(), other.detach() if isinstance(other, Array) else other)
+            result = call(
+                *[Array.wrap(raw(x)) if isinstance(x, Array) else x for x in (self, other)]
+            )
         else:
             result = call(self, other, 3)
         writes.overwrite(self, result)
@@ -85,12 +88,12 @@ _OTHERS: dict[str, Method] = {
     "divmod": lambda self, other: (self // other, self % other),
     "rdivmod": lambda self, other: (other // self, other % self),
     "round": lambda self, digits=None: (
-        round(raw(self)[()]) if digits is None else np.round(self, digits)
+        round(self.item()) if digits is None else np.round(self, digits)
     ),
-    "floor": lambda self: int(np.floor(raw(self))),
-    "ceil": lambda self: int(np.ceil(raw(self))),
-    "trunc": lambda self: int(raw(self)),
-    "contains": lambda self, item: raw(item) in raw(self),
+    "floor": lambda self: math.floor(self.item()),
+    "ceil": lambda self: math.ceil(self.item()),
+    "trunc": lambda self: int(self),
+    "contains": lambda self, item: bool((self == item).any()),
     "getitem": getitem,
     "setitem": writes.setitem,
     "array_ufunc": protocols.array_ufunc,
