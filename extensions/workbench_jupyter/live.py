@@ -1,0 +1,81 @@
+"""What every view does: answer the browser, keep a static picture current, and close."""
+
+from __future__ import annotations
+
+import threading
+import uuid
+from typing import Any
+
+import anywidget
+import traitlets
+from IPython.core.getipython import get_ipython
+from IPython.display import DisplayHandle, display
+
+from workbench_jupyter import bundle
+from workbench_jupyter.still import NO_KERNEL_TEXT
+
+
+class LiveView(anywidget.AnyWidget):
+    """A subclass gives `_esm`, `_answer` and `_refresh`, and keeps `_still` up to date."""
+
+    _css = bundle.style_sheet()
+
+    view_id = traitlets.Unicode().tag(sync=True)
+    docked = traitlets.Bool(False).tag(sync=True)
+    is_open = False
+
+    def __init__(self, *, docked: bool) -> None:
+        self._still: dict[str, str] = {}
+        self._still_sent = self._still
+        self._still_output: DisplayHandle | None = None
+        self._displayed_in: int | None = None
+        # JupyterLab delivers requests on a thread of their own, even while a cell is running.
+        self._lock = threading.RLock()
+        super().__init__(view_id=uuid.uuid4().hex, docked=docked)
+        self.is_open = True
+        self.on_msg(self._on_request)
+
+    def _refresh(self) -> None:
+        """Draw whatever has changed."""
+        raise NotImplementedError
+
+    def _answer(self, request: dict[str, Any]) -> dict[str, Any] | None:
+        raise NotImplementedError
+
+    def catch_up(self) -> None:
+        """Run after each cell."""
+        with self._lock:
+            self._refresh()
+            if self._still_output is not None and self._still != self._still_sent:
+                self._still_sent = self._still
+                self._still_output.update(self._still, raw=True)
+
+    def close(self) -> None:
+        """The static picture takes this widget's place."""
+        if self.is_open:
+            self.is_open = False
+            self._still = self._still_sent = {}
+            self.layout.close()
+            super().close()
+
+    def display_still(self) -> None:
+        self._still_sent = self._still
+        self._still_output = display(self._still, raw=True, display_id=True)
+
+    def _ipython_display_(self) -> None:
+        # `wb.show` displays at once, and what it returns may then be the cell's result as well.
+        execution = getattr(get_ipython(), "execution_count", None)
+        if execution is None or execution != self._displayed_in:
+            self._displayed_in = execution
+            data, _metadata = self._repr_mimebundle_() or ({}, {})
+            display({**data, "text/plain": NO_KERNEL_TEXT}, raw=True)
+            if not self.docked:
+                self.display_still()
+
+    def _on_request(self, _widget: object, request: dict[str, Any], _buffers: object) -> None:
+        with self._lock:
+            try:
+                reply: dict[str, Any] = {"answer": self._answer(request)}
+            except Exception as error:  # Otherwise it would end up unseen, in the log console.
+                reply = {"error": f"{type(error).__name__}: {error}"}
+            self.send({"id": request["id"], **reply})
