@@ -58,7 +58,7 @@ def _seed(solver: Solver, role: str, facts: list[Fact], given: Given) -> None:
 
 
 def _is_size(size: Any) -> bool:
-    return size is None or (isinstance(size, int | np.integer) and size >= 0)
+    return size is None or (isinstance(size, int | np.integer) and int(size) >= 0)
 
 
 def _apply_rules(node: GraphNode, solver: Solver) -> None:

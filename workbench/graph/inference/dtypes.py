@@ -20,7 +20,12 @@ _MOST_TRIALS = len(ALL_DTYPES) ** 2  # two operands of which nothing is known
 
 _PROMOTING_MOVES = ("concatenate", "stack", "array", "cumsum")
 _KEEPING = ("unfold", "fold", "max_pool2d", "unpool", "pick_peaks", "detach", "flat", "refuse")
-_FIXED = {"pool_choices": bool, "bincount": np.float64, "float_arithmetic": np.float64}
+_FIXED = {
+    "pool_choices": bool,
+    "last_writes": bool,
+    "bincount": np.float64,
+    "float_arithmetic": np.float64,
+}
 _FOURIER = ("fft", "ifft", "rfft", "irfft")
 
 Outcome = tuple[frozenset[Any], ...] | None  # the dtypes that each result may have; None if refused
@@ -99,7 +104,11 @@ def _trial(node: GraphNode, dtypes: list[Any]) -> Outcome:
             return None
         if not isinstance(results, Exception):
             found_dtypes = [np.asarray(each).dtype for each in results]
-            if node.op in ("eig", "eigvals"):  # complex or not, as the values have it
+            if node.op in (
+                "eig",
+                "eigvals",
+                "real_if_close",
+            ):  # complex or not, as the values have it
                 return tuple(frozenset([x, np.result_type(x, 1j)]) for x in found_dtypes)
             return tuple(frozenset([each]) for each in found_dtypes)
     return (ALL_DTYPES,) * len(node.outputs)

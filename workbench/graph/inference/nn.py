@@ -10,6 +10,8 @@ from workbench.graph.ir import GraphNode
 def _patches(node: GraphNode, solver: Solver) -> None:
     pair, (window,) = (solver.inputs[0], solver.outputs[0]), node.parameters
     images, patches = pair if node.op == "unfold" else pair[::-1]
+    for fact in solver.inputs:  # `conv2d` goes on to reshape by the sizes that it saw
+        solver.shape(fact, fact.symbol.spec.shape)
     solver.shape(images, (None, None, *window.image))
     solver.shape(patches, (None, math.prod(window.kernel), *window.places, None))
     solver.same_size((images, 0), (patches, -1))

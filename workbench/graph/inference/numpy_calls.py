@@ -10,7 +10,7 @@ from workbench.graph.inference.shapes import reduce_axes
 from workbench.graph.inference.solver import Solver
 from workbench.graph.ir import GraphNode, Slot
 
-_REDUCTIONS = {
+_REDUCTIONS: dict[Any, Any] = {
     **dict.fromkeys((np.argmax, np.argmin, np.nanargmax, np.nanargmin, np.count_nonzero), np.intp),
     **dict.fromkeys((np.all, np.any), np.bool_),
 }
@@ -26,7 +26,9 @@ def call(node: GraphNode, solver: Solver) -> None:
         if len(node.inputs) == 1 and bound["a"] == Slot(0) and node.inputs[0].spec.shape:
             solver.dtype(solver.outputs[0], _REDUCTIONS.get(op.function, np.intp))
             if op.function in _REDUCTIONS:
-                reduce_axes(solver, solver.inputs[0], axis, bound.get("keepdims") is True)
+                reduce_axes(
+                    solver, solver.inputs[0], solver.outputs[0], axis, bool(bound.get("keepdims"))
+                )
             elif axis is not None:
                 solver.same_shape(solver.outputs[0], solver.inputs[0])
     if op.has_static_shapes:

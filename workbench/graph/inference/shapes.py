@@ -33,11 +33,19 @@ def _keep_traced_rank(solver: Solver, fact: Fact) -> None:
 
 def _reduction(node: GraphNode, solver: Solver) -> None:
     _keep_traced_rank(solver, solver.inputs[0])
-    reduce_axes(solver, solver.inputs[0], *node.parameters[:2])
+    reduce_axes(solver, solver.inputs[0], solver.outputs[0], *node.parameters[:2])
 
 
-def reduce_axes(solver: Solver, x: Fact, axis: tuple[int, ...] | int | None, keep: bool) -> None:
-    (result,) = solver.outputs
+def _standardize(node: GraphNode, solver: Solver) -> None:
+    (x,), (result, factor) = solver.inputs, solver.outputs
+    _keep_traced_rank(solver, x)
+    solver.same_shape(result, x)
+    reduce_axes(solver, x, factor, node.parameters[0], keep=True)
+
+
+def reduce_axes(
+    solver: Solver, x: Fact, result: Fact, axis: tuple[int, ...] | int | None, keep: bool
+) -> None:
     if axis is None and not keep:
         solver.rank(result, 0)
         return
@@ -136,8 +144,13 @@ def _fourier(node: GraphNode, solver: Solver) -> None:
     for number in range(x.rank or 0):
         if number != axis % (x.rank or 1):
             solver.same_size((x, number), (result, number))
+    size = size_of((x, axis))
+    if length is None and size is not None:
+        length = 2 * (size - 1) if node.op == "irfft" else size
     if length is not None:
         solver.size((result, axis), length // 2 + 1 if node.op == "rfft" else length)
+    if node.parameters[0] is None and node.op in ("fft", "ifft"):
+        solver.same_size((x, axis), (result, axis))
 
 
 def _convolve(node: GraphNode, solver: Solver) -> None:
@@ -162,7 +175,7 @@ DRAWS = [f"random_{name}" for name in ("normal", "uniform", "gumbel", "integers"
 _LIKE_THE_FIRST = (
     *("copy", "astype", "to", "roll", "cumsum", "cumprod", "setitem", "add_at", "detach"),
     *("argument", "refuse", "first_order_only", "not_negative", "flat"),
-    *("softmax", "log_softmax", "standardize", "pool_choices"),
+    *("real_if_close", "softmax", "log_softmax", "pool_choices", "last_writes"),
 )
 _BY_KIND: dict[Kind, Rule] = {Kind.ELEMENTWISE: _elementwise, Kind.REDUCTION: _reduction}
 _BY_NAME: dict[str, Rule] = {
@@ -181,6 +194,7 @@ _BY_NAME: dict[str, Rule] = {
     "convolve": _convolve,
     "float_arithmetic": _scalars,
     "getitem": indexing.getitem,
+    "standardize": _standardize,
     "unpool": _like(1),
     "pick_peaks": _like(2),
     **linalg.RULES,
