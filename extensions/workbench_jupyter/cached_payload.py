@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 from xml.etree.ElementTree import SubElement, tostring
 
+from workbench.graph.ir import Spec
 from workbench.inspect.traced.drawing import draw_rows, new_svg
 from workbench.inspect.traced.lifetimes import memory_chart
-from workbench.inspect.traced.names import sizes
 from workbench.inspect.traced.parts import Part
 from workbench.inspect.traced.reports import code_listing, rewrite_steps, source_outline
 from workbench.inspect.traced.rows import WIDTH, Rows
@@ -50,10 +50,17 @@ def _card(tile: Tile) -> dict[str, Any]:
         "operands": tile.operands if node else None,
         "facts": [
             str(tile.spec.dtype or "?"),
-            "×".join(sizes(tile.spec)) or ("scalar" if tile.spec.shape == () else "?"),
+            _shape(tile.spec),
             node.phase if node else tile.operands,
         ],
         "reads": tile.reads,
         "hasBody": bool(node and node.bodies),
         "sources": [source_outline(each) for each in node.sources[:MAX_SOURCES]] if node else [],
     }
+
+
+def _shape(spec: Spec) -> str:
+    """As Python writes it."""
+    if spec.shape is None:
+        return "unknown shape"
+    return str(spec.shape).replace("None", "?") if spec.shape else "scalar"

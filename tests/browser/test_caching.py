@@ -15,6 +15,15 @@ def loss(W, h):
 step = wb.cached(wb.grad(loss))
 step(np.eye(4), np.ones((2, 4)))
 step"""
+METHOD = """import numpy as np, workbench as wb
+class Model:
+    @wb.cached
+    def forward(self, x):
+        h = np.tanh(x)
+        return h
+model = Model()
+model.forward(np.ones(3))
+model.forward"""
 
 
 def test_caching_notebook(open_notebook):
@@ -73,3 +82,11 @@ def test_a_large_graph_is_paged(open_notebook):
     view.root.get_by_label("Generated source").get_by_role("button").first.click()
     expect(view.root).to_contain_text("Only ops 1 to 200 of")
     expect(view.panel.locator("mark")).to_have_text("h @ W")
+
+
+def test_a_method_and_a_graph_end_a_cell(open_notebook):
+    notebook = open_notebook(METHOD, "model.forward.graph()")
+    assert notebook.view(0).button("Cache").is_visible()
+    graph = notebook.view(1)
+    expect(graph.card("h = tanh")).to_have_count(2)
+    expect(graph.button("Cache")).to_have_count(0)

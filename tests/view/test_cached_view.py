@@ -162,7 +162,7 @@ def test_the_cache_is_followed_from_before_its_first_call(show):
     ]
     assert [(each["path"], each["size"]) for each in cache["comparisons"]] == [("table", "8 kB")]
     ask(view, "entry", entry=cache["entries"][0]["id"])
-    assert cards(view, "traced")["x"]["facts"][1] == "1000"
+    assert cards(view, "traced")["x"]["facts"][1] == "(1000,)"
 
     op.free()
     view.catch_up()
@@ -191,7 +191,7 @@ def test_a_big_graph_is_paged_and_says_so(show):
     assert plan["rewrites"][middle]["nodes"][0] in drawn
     memory = plan["memory"]
     assert max(memory["planned"]) == memory["peaks"][2]["bytes"]
-    assert memory["leftOut"] > 0
+    assert len(memory["buffers"]) <= 30 < 100 <= memory["rowCount"]  # Backward reads each `h`.
     assert "Only ops 1 to 60" in view._still["image/svg+xml"]
 
 

@@ -2,8 +2,9 @@
 
 import { History } from "./cached-history.js";
 import { Pane } from "./cached-pane.js";
-import { block, counted, prose } from "./cached-parts.js";
+import { counted, prose } from "./cached-parts.js";
 import { fill, html, note, title } from "./dom.js";
+import { section } from "./sections.js";
 
 const HINT = "Click an op for its source line and its match in the other graph. Drag to see more.";
 const TOO_TALL = 660; // To be fitted.
@@ -143,10 +144,10 @@ export class Graphs {
     if (!card) return fill(this.#details, note(HINT));
 
     // An op that others were merged into has their source lines too.
-    const sources = block("Source", ...(rewritten ?? card).sources.map(sourceLine));
+    const sources = section("Source", ...(rewritten ?? card).sources.map(sourceLine));
     if (this.selected === null && step) {
       const explanation = html("p", {}, ...prose(step.explanation));
-      const change = block("Change", html("code", {}, `${step.met} → ${step.outcome}`));
+      const change = section("Change", html("code", {}, `${step.met} → ${step.outcome}`));
       const rule = html("header", {}, html("h3", {}, html("b", {}, step.rule)), explanation);
       return fill(this.#details, rule, sources, change);
     }
@@ -166,7 +167,7 @@ export class Graphs {
       this.#details,
       html("header", {}, html("h3", {}, heading), html("p", { class: "wb-facts" }, ...facts)),
       card.sources.length > 0 && sources,
-      card.operands !== null && block("Rewrites", ...events, !events.length && note("None.")),
+      card.operands !== null && section("Rewrites", ...events, !events.length && note("None.")),
     );
   }
 }
@@ -179,5 +180,5 @@ function sourceLine({ label, text, span }) {
     line.slice(...range).join(""),
   );
   const code = span ? [before.trimStart(), html("mark", {}, call), after] : [text.trim()];
-  return html("div", { class: "wb-source" }, text && html("pre", {}, ...code), note(label));
+  return html("div", { class: "wb-origin" }, text && html("pre", {}, ...code), note(label));
 }

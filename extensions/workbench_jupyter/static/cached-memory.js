@@ -1,7 +1,8 @@
 // The Memory tab: peak bytes before and after planning, and when each value is live.
 
-import { block, counted } from "./cached-parts.js";
+import { counted } from "./cached-parts.js";
 import { html, note } from "./dom.js";
+import { section } from "./sections.js";
 
 const PEAKS = [
   ["As traced", "every value kept"],
@@ -27,12 +28,16 @@ export function memoryTab(chart, find) {
   );
   /** @type {(name: string, rows: MemoryRow[]) => false | HTMLElement} */
   const lifetimes = (name, rows) =>
-    rows.length > 0 && block(name, ...rows.map((row) => lifetimeRow(row, chart.opCount, find)));
-  const missing = `${counted(chart.leftOut, "value")} of ${chart.valueCount.toLocaleString("en")}`;
+    rows.length > 0 && section(name, ...rows.map((row) => lifetimeRow(row, chart.opCount, find)));
+  const missing = chart.rowCount - chart.buffers.length - chart.others.length;
   return [
-    block("Peak memory of one call", html("div", { class: "wb-figures" }, ...figures)),
-    chart.valueCount > 0 && block("Bytes held, op by op", ...curves(chart)),
-    chart.leftOut > 0 && note(`The rows below leave out ${missing}. The figures count them all.`),
+    section("Peak memory of one call", html("div", { class: "wb-figures" }, ...figures)),
+    chart.rowCount > 0 && section("Bytes held, op by op", ...curves(chart)),
+    missing > 0 &&
+      note(
+        `Below are the largest rows and an even sample of the rest, which leaves out ` +
+          `${counted(missing, "row")}. The figures above count them all.`,
+      ),
     lifetimes("Planned buffers, reused within and between calls", chart.buffers),
     lifetimes("Allocated at each call", chart.others),
     note(
@@ -57,14 +62,17 @@ function curves({ kept, planned, peaks, opCount }) {
   const keys = html(
     "span",
     { class: "wb-legend" },
-    html("span", { class: "wb-key wb-kept" }, "every value kept"),
-    html("span", { class: "wb-key wb-planned" }, "as planned"),
+    html("span", { class: "wb-swatch wb-kept" }, "every value kept"),
+    html("span", { class: "wb-swatch wb-planned" }, "as planned"),
   );
   const plot = [area(kept, "wb-kept"), area(planned, "wb-planned"), keys];
   const axis = ["first op", `${counted(opCount, "op")}, in the order they run`, "return"];
   return [
     chartRow([html("span"), top.text], html("div", { class: "wb-curves" }, ...plot)),
-    chartRow([], html("div", { class: "wb-axis" }, ...axis.map((text) => html("span", {}, text)))),
+    chartRow(
+      [],
+      html("div", { class: "wb-op-axis" }, ...axis.map((text) => html("span", {}, text))),
+    ),
   ];
 }
 

@@ -15,14 +15,6 @@ export function prose(text) {
   return text.split("`").map((part, index) => (index % 2 ? html("code", {}, part) : part));
 }
 
-/**
- * @param {string} name
- * @param {import("./dom.js").Child[]} children
- */
-export function block(name, ...children) {
-  return html("section", { "aria-label": name }, html("h4", {}, name), ...children);
-}
-
 /** A row of buttons, of which one is pressed. */
 export class Switch {
   #labels = "";

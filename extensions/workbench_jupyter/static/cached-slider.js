@@ -34,7 +34,7 @@ export class RewriteSlider {
    */
   show({ rewrites, phases }, position, replaying) {
     const keys = [...phases, ...(rewrites.length ? ["gone"] : [])].map((kind) =>
-      html("span", { class: `wb-key wb-${kind}` }, kind === "gone" ? "optimised away" : kind),
+      html("span", { class: `wb-swatch wb-${kind}` }, kind === "gone" ? "optimised away" : kind),
     );
     fill(this.#legend, ...keys);
     const count = rewrites.length;

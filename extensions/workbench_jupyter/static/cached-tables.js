@@ -1,7 +1,8 @@
 // The Cache and Code tabs.
 
-import { block, counted, prose } from "./cached-parts.js";
+import { counted, prose } from "./cached-parts.js";
 import { html, note } from "./dom.js";
+import { section } from "./sections.js";
 
 /**
  * @param {CacheReport} report
@@ -47,7 +48,7 @@ export function cacheTab({ hits, misses, entries, reasons, reasonCount, comparis
 
   return [
     html("div", { class: "wb-figures" }, ...figures),
-    block(
+    section(
       "Why it missed, newest first",
       items.length
         ? html("ol", { reversed: "", start: reasonCount }, ...items)
@@ -55,9 +56,9 @@ export function cacheTab({ hits, misses, entries, reasons, reasonCount, comparis
       older > 0 && note(`cache_info().reasons has ${counted(older, "older reason")}.`),
     ),
     entries.length > 0 &&
-      block("Entries", table(["Show the one traced for", "Ops", "Guards", "Hits"], entryRows)),
+      section("Entries", table(["Show the one traced for", "Ops", "Guards", "Hits"], entryRows)),
     entries.length > 0 &&
-      block(
+      section(
         "Content comparisons",
         costRows.length > 0 && table(["Compared at every call", "Size", "Time"], costRows),
         note(

@@ -53,7 +53,7 @@ export class CachedView {
     const tools = [this.#tabs.element, this.#parts.element, this.viewing, this.#name];
     this.element = html(
       "div",
-      { class: `wb wb-cached${model.get("docked") ? " wb-docked" : ""}`, role: "group" },
+      { class: `wb wb-plans${model.get("docked") ? " wb-docked" : ""}`, role: "group" },
       html("div", { class: "wb-toolbar" }, ...tools),
       this.#notices,
       this.graphs.element,

@@ -57,8 +57,8 @@ interface MemoryChart {
   planned: number[];
   buffers: MemoryRow[];
   others: MemoryRow[];
-  valueCount: number;
-  leftOut: number;
+  /** How many rows there would be with none left out. */
+  rowCount: number;
 }
 
 interface PlanData {

@@ -43,14 +43,16 @@ def new_svg(width: float, height: float) -> Element:
     return root
 
 
-def draw_rows(parent: Element, rows: Rows) -> None:
+def draw_rows(parent: Element, rows: Rows, gone: Container[int] = ()) -> None:
+    """`gone` has the ids of ops that were optimised away. The live view marks those itself."""
     for frame, box in rows.frames.items():
         _draw_frame(parent, frame, box, frame in rows.tiling.regions)
     links = _add(parent, "g", "wb-links", fill="none", stroke=LINE, stroke_width=1.25)
     for curve in rows.curves.values():
         _add(links, "path", "wb-link", d=svg.arrow(curve))
     for card, box in rows.cards.items():
-        _draw_tile(parent, rows.tiling.tiles[card], box)
+        tile = rows.tiling.tiles[card]
+        _draw_tile(parent, tile, box, tile.key in gone)
 
 
 def _draw_frame(parent: Element, frame: Frame, box: Box, is_region: bool) -> None:
@@ -62,14 +64,16 @@ def _draw_frame(parent: Element, frame: Frame, box: Box, is_region: bool) -> Non
     _add(group, "text", "", title, x=PADDING, y=14, fill=ink, font_size=10.5)
 
 
-def _draw_tile(parent: Element, tile: Tile, box: Box) -> None:
+def _draw_tile(parent: Element, tile: Tile, box: Box, is_gone: bool) -> None:
     node = tile.node
     classes = f"wb-card wb-{node.phase if node else 'leaf'}"
     group = _add(parent, "g", classes, transform=f"translate({box.x},{box.y})")
     outline = {"width": box.width, "height": box.height, "rx": 5 if node else box.height / 2}
-    _add(group, "rect", "wb-body wb-face", fill=PAPER, stroke=LINE, **outline)
+    face = _add(group, "rect", "wb-body wb-face", fill=PAPER, stroke=LINE, **outline)
     left, right = PADDING, box.width - PADDING
-    if node:
+    if is_gone:
+        face.set("stroke-dasharray", "4 3")
+    elif node:
         tint, strength = PHASE_TINTS[node.phase]
         _add(group, "rect", "wb-tint", fill=tint, fill_opacity=strength, **outline)
     if node and node.bodies:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from xml.etree.ElementTree import tostring
 
 import graphviz
@@ -57,7 +57,8 @@ def part_svg(part: Part, op: CachedOp | None, max_ops: int = MAX_SVG_OPS) -> str
         *(cache_lines(op) if op else []),
         *left_out(range(max_ops), len(part.nodes), list(columns.values())),
     ]
-    return _side_by_side(columns, notes)
+    gone = drawn - {node.id for node in part.plan.graph.nodes}
+    return _side_by_side(columns, ["Dashed ops were optimised away."] * bool(gone) + notes, gone)
 
 
 def left_out(drawn: range, count: int, pictures: Sequence[Rows]) -> list[str]:
@@ -73,7 +74,9 @@ def left_out(drawn: range, count: int, pictures: Sequence[Rows]) -> list[str]:
     return notes
 
 
-def _side_by_side(columns: Mapping[str, Rows], notes: Sequence[str]) -> str:
+def _side_by_side(
+    columns: Mapping[str, Rows], notes: Sequence[str], gone: Container[int] = ()
+) -> str:
     tiles = (tile for rows in columns.values() for tile in rows.tiling.tiles.values())
     if any(tile.node and tile.node.phase == "backward" for tile in tiles):
         notes = ["Orange ops are those of the backward pass.", *notes]
@@ -87,7 +90,7 @@ def _side_by_side(columns: Mapping[str, Rows], notes: Sequence[str]) -> str:
     for place, (title, rows) in enumerate(columns.items()):
         column = _add(root, "g", "", transform=f"translate({place * WIDTH},{TITLE_HEIGHT})")
         _add(column, "text", "", title, x=OPS_LEFT, y=0, font_size=13, font_weight="bold")
-        draw_rows(column, rows)
+        draw_rows(column, rows, gone)
     for row, line in enumerate(lines, 1):
         _add(root, "text", "", line, x=MARGIN, y=bottom + FOOTER_LINE * row, fill=FAINT_INK)
     return tostring(root, encoding="unicode")

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import heapq
+import math
 from collections import defaultdict
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -12,8 +14,8 @@ from workbench.cached.buffers import Lifetime, MemoryPlan
 from workbench.inspect.traced.names import bytes_text
 from workbench.inspect.traced.parts import Part
 
-MAX_ROWS = 40  # Of buffers, and as many again of other values.
-MAX_BARS_IN_ROW = 100
+LARGEST_ROWS, SAMPLED_ROWS = 10, 20  # Of buffers, and as many again of other values.
+BARS_ACROSS = 150  # Values that are too brief to see at this scale share a bar.
 MAX_CURVE_POINTS = 400
 
 
@@ -28,19 +30,18 @@ def memory_chart(part: Part) -> dict[str, Any]:
     def row(label: str, lives: list[Lifetime]) -> dict[str, Any]:
         bars = [
             {
-                "node": nodes[life.first].id,
-                "name": part.names(life.symbol),
-                "size": bytes_text(life.symbol.spec.nbytes),
-                "phase": nodes[life.first].phase,
-                "span": [life.first, life.last],
+                "node": nodes[run[0].first].id,
+                "name": part.names(run[0].symbol) if len(run) == 1 else f"{len(run):,} values",
+                "size": bytes_text(_largest(run)),
+                "phase": nodes[run[0].first].phase,
+                "span": [run[0].first, run[-1].last],
             }
-            for life in lives[:MAX_BARS_IN_ROW]
+            for run in _runs(lives, len(nodes) // BARS_ACROSS)
         ]
         return {"label": label, "size": bytes_text(_largest(lives)), "bars": bars}
 
-    largest = sorted(in_buffer, key=lambda buffer: -_largest(in_buffer[buffer]))[:MAX_ROWS]
-    buffers = [row(f"b{buffer}", in_buffer[buffer]) for buffer in largest]
-    others = [row("", lane) for lane in sorted(lanes, key=_largest, reverse=True)[:MAX_ROWS]]
+    buffers = [row(f"b{lives[0].buffer}", lives) for lives in _chosen(in_buffer.values())]
+    others = [row("", lane) for lane in _chosen(lanes)]
     kept, planned = _curves(memory, len(nodes))
     return {
         "opCount": len(nodes),
@@ -49,13 +50,31 @@ def memory_chart(part: Part) -> dict[str, Any]:
         "planned": planned,
         "buffers": buffers,
         "others": others,
-        "valueCount": len(memory.lifetimes),
-        "leftOut": len(memory.lifetimes) - sum(len(each["bars"]) for each in buffers + others),
+        "rowCount": len(in_buffer) + len(lanes),
     }
 
 
 def _largest(lives: list[Lifetime]) -> int:
     return max(life.symbol.spec.nbytes for life in lives)
+
+
+def _chosen(rows: Iterable[list[Lifetime]]) -> list[list[Lifetime]]:
+    """The largest rows, and an even sample of the rest."""
+    ordered = sorted(rows, key=_largest, reverse=True)
+    rest = ordered[LARGEST_ROWS:]
+    return ordered[:LARGEST_ROWS] + rest[:: math.ceil(len(rest) / SAMPLED_ROWS) or 1]
+
+
+def _runs(lives: list[Lifetime], brief: int) -> list[list[Lifetime]]:
+    """Join values that follow one another, where each ends within `brief` ops of the last."""
+    runs: list[list[Lifetime]] = []
+    for life in lives:
+        previous = runs[-1][-1] if runs else None
+        if previous and max(previous.last - previous.first, life.last - previous.last) < brief:
+            runs[-1].append(life)
+        else:
+            runs.append([life])
+    return runs
 
 
 def _lanes(lives: list[Lifetime]) -> list[list[Lifetime]]:

@@ -59,6 +59,8 @@ class Rows:
                 continue
             close_frames(keep=card.frames)
             for frame in card.frames[len(tops) :]:
+                if frame not in self.tiling.regions:  # A body's inputs stand beside the body.
+                    side_free = max(side_free, y)
                 tops[frame], y = y - 3, y + FRAME_HEADER
             # A word such as "result" takes the place beside the op, and the inputs go above it.
             above = len(waiting) - (not tile.role)
