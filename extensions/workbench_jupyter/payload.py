@@ -9,8 +9,10 @@ from typing import Any
 
 from workbench.inspect.details import outline
 from workbench.inspect.folding import Card
+from workbench.inspect.labels import printable
 from workbench.inspect.scene import Scene
 from workbench.inspect.svg import STRONGEST_TINT, WEAKEST_TINT, arrow
+from workbench.inspect.window import ShownLoop
 
 
 def picture(scene: Scene, svg: str) -> dict[str, Any]:
@@ -23,9 +25,14 @@ def picture(scene: Scene, svg: str) -> dict[str, Any]:
         "cards": [
             {
                 "node": card.node.id,
-                "nodes": [] if card.kind == "repeat" else [node.id for node in card.nodes],
-                "call": card.call.id if card.call else None,
-                "frames": [frame.id for frame in card.frames],
+                "nodes": []
+                if card.kind in ("repeat", "carried")
+                else [node.id for node in card.nodes],
+                "kind": "cached" if scene.captions[card].tag == "cached" else card.kind,
+                "call": card.call.key if card.call else None,
+                "frames": [frame.key for frame in card.frames if frame.kind == "call"],
+                "op": card.node.op,
+                "loops": [frame.key for frame in card.frames if frame.kind == "loop"],
                 "heading": scene.captions[card].heading,
                 "words": _search_words(card, "".join(scene.captions[card].heading)),
                 "outline": outline(card.node),
@@ -37,16 +44,45 @@ def picture(scene: Scene, svg: str) -> dict[str, Any]:
             {"uses": link.uses, "forward": arrow(curve), "backward": arrow(curve[::-1])}
             for link, curve in layout.curves.items()
         ],
+        "loops": [_loop(loop) for loop in scene.window.loops.values() if loop.in_focus],
         "readings": {"value": scene.values, "gradient": scene.gradients},
         "scales": {"value": scene.value_scale, "gradient": scene.gradient_scale},
         "tints": [WEAKEST_TINT, STRONGEST_TINT],
     }
 
 
+def _loop(shown: ShownLoop) -> dict[str, Any]:
+    run = shown.run
+    # At first the view selects a state of the current iteration, or else its last op.
+    ops = [each.node for alike in shown.ops.values() for each in alike]
+    current = [node for node in ops if run.loop.iteration_of(node) == shown.current.number]
+    states = (
+        node
+        for _, part in shown.arrivals.values()
+        for node in current[::-1]
+        if run.alike(node, part)
+    )
+    state = next(states, current[-1] if current else None)
+    return {
+        "key": run.key,
+        "run": run.iterations[0].nodes[0].order,
+        "header": printable(run.loop.header),
+        "inferred": run.loop.inferred,
+        "length": len(run.loop),
+        "first": run.iterations[0].number,
+        "last": run.iterations[-1].number,
+        "current": shown.current.number,
+        "span": len(shown.iterations),
+        "depth": shown.depth,
+        "state": state.id if state else None,
+    }
+
+
 def _search_words(card: Card, title: str) -> str:
     """A closed call is found by anything inside it."""
     words = dict.fromkeys([title])
+    open_calls = sum(frame.kind == "call" for frame in card.frames)
     for node in card.nodes:
-        inner_calls = (call.name for call in node.calls[len(card.frames) :] if card.call)
+        inner_calls = (call.name for call in node.calls[open_calls:]) if card.call else ()
         words.update(dict.fromkeys([node.name or "", node.op, *inner_calls]))
     return "\n".join(words).lower()

@@ -3,120 +3,96 @@
 from __future__ import annotations
 
 import json
-import math
-import threading
-import uuid
 from contextlib import suppress
 from typing import Any
 
-import anywidget
 import traitlets
-from IPython.core.getipython import get_ipython
-from IPython.display import DisplayHandle, display
 
 from workbench import Stepper
-from workbench.inspect import details
+from workbench.inspect import details, loop_summaries
+from workbench.inspect.custom_details import check_details
 from workbench.inspect.graphviz_process import LayoutError
-from workbench.inspect.nodes import TapeNode
+from workbench.inspect.labels import heading
+from workbench.inspect.loops import Loop
 from workbench.inspect.scene import build_scene
-from workbench.inspect.subject import Subject, subject_of
-from workbench.inspect.summaries import HostArray
+from workbench.inspect.structure import Run, code_key
+from workbench.inspect.subject import Subject, last_node, subject_of
 from workbench.inspect.svg import draw
-from workbench.inspect.walk import MAX_WALK_NODES, at_position, summarise_walk
+from workbench.inspect.window import ShownLoop, Viewpoint
 from workbench_jupyter import bundle, payload
-from workbench_jupyter.still import NO_KERNEL_TEXT, still_picture
+from workbench_jupyter.live import LiveView
+from workbench_jupyter.stepping import Stepping
+from workbench_jupyter.still import still_picture
 from workbench_jupyter.throttle import Throttle
 
-# The backward pass is sent ahead for graphs up to these sizes, and on request for larger ones.
-AHEAD_NODES, AHEAD_ELEMENTS = 1_000, 2_000_000
 NOT_WALKING = -1
+# Charts that need a backward pass are drawn unasked up to this much work, counted in ops.
+UNASKED_WORK, ELEMENTS_PER_OP = 40_000, 5_000
 
 
-class GraphView(anywidget.AnyWidget):
-    """A live, interactive picture of a tape, an array's history, or a stepper."""
+class GraphView(LiveView):
+    """A live, interactive picture of a tape, an array's history, a loop, or a stepper."""
 
     _esm = bundle.module()
-    _css = bundle.style_sheet()
 
     # JSON text, because ipywidgets is slow to search nested state for binary buffers.
     scene = traitlets.Unicode().tag(sync=True)
     walk = traitlets.Unicode("null").tag(sync=True)
     position = traitlets.Int(NOT_WALKING).tag(sync=True)
-    view_id = traitlets.Unicode().tag(sync=True)
-    docked = traitlets.Bool(False).tag(sync=True)
 
     def __init__(self, shown: object, *, docked: bool = False) -> None:
-        self._subject: Subject | None = subject_of(shown)  # First, to refuse bad input.
+        subject = subject_of(shown)  # First, to refuse bad input.
         self._shown = shown
         self._stepper = shown if isinstance(shown, Stepper) else None
         self._step: int | None = None  # None follows the latest training step.
-        self._toggled: set[int] = set()
-        self._stale = False
-        self._still: dict[str, str] = {}
-        self._still_sent = self._still
-        self._still_output: DisplayHandle | None = None
-        self._displayed_in: int | None = None
+        self._viewpoint = Viewpoint()
+        self._revision = 0
+        self._stale = self._recording = False
         self._throttle = Throttle()
-        # JupyterLab delivers requests on a thread of their own, even while a cell is running.
-        self._lock = threading.RLock()
-        super().__init__(view_id=uuid.uuid4().hex, docked=docked)
-        self._unwatch = self._subject.tape.watch(self._on_tape_event)
-        self.on_msg(self._on_request)
+        super().__init__(docked=docked)
+        self._unwatch = subject.tape.watch(self._on_tape_event)
+        self._focus = self._reveal_loop(subject, shown) if isinstance(shown, Loop) else None
         with self._throttle.drawing():
-            self._draw()
+            self._show([("", subject)])
 
     @property
     def subject(self) -> Subject:
-        if self._subject is None:
+        if not self.is_open:
             raise RuntimeError("This view is closed. Show the tape again to get a new one.")
-        return self._subject
-
-    @property
-    def is_open(self) -> bool:
-        return self._subject is not None
-
-    def catch_up(self) -> None:
-        """Draw whatever the throttle held back, and update the static picture. Run after a cell."""
-        with self._lock:
-            if self._stale:
-                self._stale = False  # If this fails it is reported once, not after every cell.
-                self._refresh()
-            if self._stepper is not None:
-                self.position = self._stepper.position
-            if self.walk == "null" and self._walk_is_cheap():
-                self._send_walk()
-            if self._still_output is not None and self._still is not self._still_sent:
-                self._still_sent = self._still
-                self._still_output.update(self._still, raw=True)
+        return self._trail[-1][1]
 
     def close(self) -> None:
-        """Let go of the tape. The static picture takes this widget's place."""
-        if getattr(self, "_subject", None) is not None:  # Also called if `__init__` refused.
+        """Let go of the tape."""
+        if self.is_open:
             self._unwatch()
-            self._subject = self._shown = self._stepper = None
-            self._still = self._still_sent = {}
-            self.layout.close()
+            self._shown = self._stepper = None
+            del self._trail, self._stepping, self._loops
             super().close()
             self.scene = self.walk = ""
 
-    def display_still(self) -> None:
-        self._still_sent = self._still
-        self._still_output = display(self._still, raw=True, display_id=True)
-
-    def _ipython_display_(self) -> None:
-        # `wb.show` displays at once, and what it returns may then be the cell's result as well.
-        execution = getattr(get_ipython(), "execution_count", None)
-        if execution is None or execution != self._displayed_in:
-            self._displayed_in = execution
-            data, _metadata = self._repr_mimebundle_() or ({}, {})
-            display({**data, "text/plain": NO_KERNEL_TEXT}, raw=True)
-            if not self.docked:
-                self.display_still()
-
     # Drawing.
 
+    def _refresh(self) -> None:
+        """Draw what the throttle held back, and follow a stepper that the cell has moved."""
+        # Charts that were put off while the cell was recording are due now.
+        due, self._recording = self._stale or (self._recording and self._loops), False
+        if due:
+            self._stale = False  # If this fails it is reported once, not after every cell.
+            self._look_again()
+        stepping = self._stepping
+        if self.walk == "null" and stepping.goes_ahead:
+            with suppress(Exception):  # Told to the user if they try to step.
+                self.walk = json.dumps(stepping.whole())
+        if self._stepper is not None and len(self._trail) == 1:
+            if stepping.goes_ahead:
+                self.position = self._stepper.position
+            elif (
+                stepping.is_harmless or stepping.walk
+            ) and self.position != self._stepper.position:
+                self._move(self._stepper.position)
+
     def _on_tape_event(self, event: str) -> None:
-        self._stale = True
+        self._stale = self._recording = True
         if event == "release":  # The budget is in the middle of its work, which is no time to look.
             return
         # Waiting for the lock keeps the tape still while another thread answers the browser.
@@ -125,99 +101,157 @@ class GraphView(anywidget.AnyWidget):
                 # Drawing must not break the user's program, say at the bottom of a deep recursion.
                 # The view stays stale, so an error that lasts is reported when the cell ends.
                 with self._throttle.drawing(), suppress(Exception):
-                    self._refresh()
+                    self._look_again()
 
-    def _refresh(self) -> None:
-        self._subject = subject_of(self._shown, self._step)
-        with self.hold_sync():
-            self.walk = "null"
-            if self._stepper is None:
-                self.position = NOT_WALKING
-            self._draw()
+    def _look_again(self) -> None:
+        self._show([("", subject_of(self._shown, self._step))])
         self._stale = False
+
+    def _show(self, trail: list[tuple[str, Subject]]) -> None:
+        """`trail` leads from the tape, through the cached calls that are open, to what is drawn."""
+        self._trail = trail
+        self._revision += 1
+        self._stepping = Stepping(self.subject, self._stepper if len(trail) == 1 else None)
+        with self.hold_sync():
+            self.walk, self.position = "null", NOT_WALKING
+            self._draw()
 
     def _draw(self) -> None:
         subject = self.subject
+        self._loops: dict[int, ShownLoop] = {}
+        self._drawn: set[int] = set()
         try:
-            scene = build_scene(subject, toggled=self._toggled)
+            scene = build_scene(subject, self._viewpoint)
         except LayoutError as error:
             svg, picture, notices = None, None, [str(error)]
         else:
             svg, notices = draw(scene), scene.notices
             picture = payload.picture(scene, svg)
+            self._loops = {run.key: s for run, s in scene.window.loops.items() if s.in_focus}
+            self._drawn = {card.node.id for card in scene.layout.cards}
+            self._drawn.update(
+                end for link in scene.layout.curves for use in link.uses for end in use
+            )
         self.scene = json.dumps(
             {
                 "picture": picture,
                 "notices": notices,
                 "head": subject.heads[-1].id if subject.heads else None,
                 "nodeCount": len(subject.nodes),
-                "step": subject.step,
-                "stepCount": subject.step_count,
+                "step": self._trail[0][1].step,
+                "stepCount": self._trail[0][1].step_count,
+                "revision": self._revision,
+                "focus": self._focus,
+                "trail": [title for title, _ in self._trail[1:]],
             }
         )
-        self._still = still_picture(self.view_id, svg, notices)
+        if len(self._trail) == 1:
+            self._still = still_picture(self.view_id, svg, notices)
 
-    # Stepping. A stepper holds arrays outside the memory budget, so the view keeps none of its own.
+    def _redraw(self) -> None:
+        """After a change of viewpoint. An excerpt of the backward pass is of one picture only."""
+        with self.hold_sync():
+            self._draw()
+            if self._stepping.walk and self.position != NOT_WALKING:
+                self.walk = json.dumps(self._stepping.excerpt(self._drawn, self.position))
 
-    def _new_stepper(self) -> Stepper:
-        if len(self.subject.nodes) > MAX_WALK_NODES:
-            raise ValueError(
-                f"The view steps through at most {MAX_WALK_NODES:,} nodes, and this graph has "
-                f"{len(self.subject.nodes):,}. wb.Stepper(loss) has no such limit."
-            )
-        return self._stepper or self.subject.stepper()
+    def _reveal_loop(self, subject: Subject, loop: Loop) -> int | None:
+        structure, last = subject.structure, last_node(loop)
+        if last is None:
+            return None
+        self._viewpoint.reveal(structure, last)
+        for run in structure.runs.values():
+            if last._node in run.loop._body.position_of and run.loop.source == loop.source:
+                closed = set(run.calls) - structure.open_at_first
+                self._viewpoint.toggled = set(map(code_key, closed))
+                return run.key
+        return None
 
-    def _walk_is_cheap(self) -> bool:
-        nodes = self.subject.nodes
-        return (
-            0 < len(nodes) <= AHEAD_NODES
-            and sum(math.prod(each.shape) for node in nodes for each in node.inputs)
-            <= AHEAD_ELEMENTS
-        )
-
-    def _send_walk(self) -> None:
-        try:
-            walk = summarise_walk(self._new_stepper())
-        except Exception as error:  # Told to the user if they try to step.
-            walk = {"error": str(error)}
-        self.walk = json.dumps(walk)
+    # Stepping.
 
     @traitlets.observe("position")
     def _move_stepper(self, change: dict[str, Any]) -> None:
-        if self._stepper is not None and change["new"] != NOT_WALKING:
+        if self._stepper is not None and change["new"] != NOT_WALKING and len(self._trail) == 1:
             self._stepper.seek(change["new"])
 
-    def _gradient(self, node: TapeNode, position: int) -> HostArray | None:
-        gradient: HostArray | None = node.grad
-        if position != NOT_WALKING:
-            with at_position(self._new_stepper(), position) as stepper:
-                gradient = stepper.grad(node)
-        return gradient
+    def _move(self, position: int) -> None:
+        """Go to `position`, and to the iteration that it is in."""
+        walk = self._stepping.start()
+        position = max(0, min(position, walk.length))
+        with self.hold_sync():
+            self.position = position
+            if self._viewpoint.reveal(self.subject.structure, walk.node_before(position)):
+                self._draw()
+            self.walk = json.dumps(walk.excerpt(self._drawn, position))
 
     # Requests from the browser.
 
-    def _on_request(self, _widget: object, request: dict[str, Any], _buffers: object) -> None:
-        with self._lock:
-            try:
-                reply: dict[str, Any] = {"answer": self._answer(request)}
-            except Exception as error:  # Otherwise it would end up unseen, in the log console.
-                reply = {"error": f"{type(error).__name__}: {error}"}
-            self.send({"id": request["id"], **reply})
-
     def _answer(self, request: dict[str, Any]) -> dict[str, Any] | None:
+        here = max(
+            self._stepper.position if self._stepper and len(self._trail) == 1 else 0, self.position
+        )
         match request:
             case {"ask": "details" | "planes" as ask, "node": node_id, "position": position}:
-                node = self.subject.node(node_id)
-                describe = details.details if ask == "details" else details.planes
-                return describe(node, self._gradient(node, position), request["index"])
-            case {"ask": "walk"}:
-                self._send_walk()
-            case {"ask": "toggle", "call": call_id}:
-                self._toggled ^= {call_id}
-                self._draw()
+                node, stepping = self.subject.node(node_id), position != NOT_WALKING
+                gradient = self._stepping.gradient(node, position) if stepping else node.grad
+                if ask == "planes":
+                    return details.planes(node, gradient, request["index"])
+                return details.details(node, gradient, request["index"], stepping=stepping)
+            case {"ask": "check", "node": node_id}:
+                return check_details(self.subject.node(node_id))
+            case {"ask": "move", "to": position}:
+                self._move(position)
+            case {"ask": "move", "steps": steps}:
+                self._move(here + steps)
+            case {"ask": "move", "iterations": direction}:
+                self._move(self._stepping.after_iteration(here, direction))
+            case {"ask": "toggle", "call": key}:
+                self._viewpoint.toggled ^= {key}
+                self._redraw()
             case {"ask": "step", "step": step}:
-                self._step = None if step >= self.subject.step_count - 1 else step
-                self._refresh()
+                self._step = None if step >= self._trail[0][1].step_count - 1 else step
+                self._look_again()
+            case {"ask": "open", "node": node_id}:
+                node = self.subject.node(node_id)
+                self._show([*self._trail, ("".join(heading(node)), subject_of(node.open()))])
+            case {"ask": "leave", "depth": depth}:
+                self._show(self._trail[: depth + 1])
+            case {"loop": key}:
+                if key not in self._loops:
+                    raise LookupError("This loop is no longer in the picture.")
+                return self._answer_for_loop(self._loops[key], request)
             case _:
                 raise ValueError(f"Unknown request {request!r}")
         return None
+
+    def _answer_for_loop(self, shown: ShownLoop, request: dict[str, Any]) -> dict[str, Any] | None:
+        run = shown.run
+        match request:
+            case {"ask": "iteration", "number": number}:
+                number = run.nearest(number, shown.current.number)
+                self._viewpoint.iterations[run.key] = number
+                self._redraw()
+            case {"ask": "unroll", "span": span}:
+                self._viewpoint.spans[run.key] = span
+                self._redraw()
+            case {"ask": "norms"}:
+                return loop_summaries.norm_lines(run.loop) | self._unasked_charts(run)
+            case {"ask": "heat", "choice": choice, "of": of}:
+                return loop_summaries.heat_map(run.loop, choice, of)
+            case {"ask": "shares"}:
+                return {"weights": loop_summaries.share_lines(run.loop)}
+            case {"ask": "truncation", "choice": choice}:
+                return loop_summaries.truncation_lines(run.loop, choice)
+            case _:
+                raise ValueError(f"Unknown request {request!r}")
+        return None
+
+    def _unasked_charts(self, run: Run) -> dict[str, Any]:
+        """Which of the charts that run a backward pass may do so without a click."""
+        work = len(self.subject.nodes)
+        if self._recording or work > UNASKED_WORK // 4 or not self._stepping.is_harmless:
+            return {"unasked": []}
+        work += self._stepping.elements // ELEMENTS_PER_OP
+        # For truncation, a gradient may have to be followed back from every iteration.
+        costs = {"shares": 4 * work, "truncation": work * len(run.loop) // 2}
+        return {"unasked": [chart for chart, cost in costs.items() if cost <= UNASKED_WORK]}

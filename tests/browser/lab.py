@@ -60,7 +60,12 @@ class Notebook:
     def __init__(self, page, path):
         self.page, self.path = page, path
         self.script_errors = []
+        self.bytes_received = 0  # From the kernel and the server, over WebSockets.
         page.on("pageerror", self._note_error)
+        page.on("websocket", lambda socket: socket.on("framereceived", self._count_bytes))
+
+    def _count_bytes(self, frame):
+        self.bytes_received += len(frame)
 
     def _note_error(self, error):
         if "workbench/" in (error.stack or ""):

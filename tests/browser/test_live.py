@@ -90,8 +90,7 @@ def test_a_timeout_or_a_huge_graph_leaves_a_message_and_a_working_kernel(open_no
 graphviz_process.TIMEOUT_SECONDS = 0.001
 with wb.record() as tape:
     y = x
-    for _ in range(5000):
-        y = np.sin(y) * x if _ % 2 else -y
+    exec("y = np.sin(-y) * x;" * 2500)  # A loop would fold.
 tape""",
         "graphviz_process.TIMEOUT_SECONDS = 10\ntape",
     )

@@ -1,4 +1,6 @@
+import functools
 import itertools
+import operator
 from xml.etree import ElementTree
 
 import graphviz
@@ -87,9 +89,8 @@ def test_cards_do_not_overlap_and_arrows_point_down():
     rng = np.random.default_rng(0)
     pool = [wb.variable(value) for value in rng.normal(size=4)]
     with wb.record() as tape:
-        for _ in range(40):
-            a, b = rng.integers(len(pool), size=2)
-            pool.append(pool[a] + pool[b])
+        pairs = [rng.integers(size, size=2) for size in range(4, 44)]
+        exec("\n".join(f"pool.append(pool[{a}] + pool[{b}])" for a, b in pairs), {"pool": pool})
         np.stack([pool[-1], *(wb.variable(1.0) for _ in range(5))])
     layout = scene.build_scene(subject_of(tape)).layout
     for a, b in itertools.combinations(layout.cards.values(), 2):
@@ -100,9 +101,7 @@ def test_cards_do_not_overlap_and_arrows_point_down():
 
 def test_a_models_many_weights_do_not_make_the_picture_wide():
     def model(h):
-        for weight in weights:
-            h = h @ weight
-        return h
+        return functools.reduce(operator.matmul, weights, h)
 
     weights = [wb.variable(np.eye(2)) for _ in range(12)]
     with wb.record() as tape:
@@ -112,13 +111,26 @@ def test_a_models_many_weights_do_not_make_the_picture_wide():
     assert layout.width < 500
 
 
+def test_a_long_loop_is_folded_in_every_kind_of_picture():
+    W, xs = wb.variable(np.eye(3) / 2), wb.variable(np.ones((500, 3)))
+    with wb.record() as tape:
+        h, states = np.ones(3), []
+        for t in range(500):
+            h = np.tanh(W @ h + xs[t])
+            states.append(h)
+        np.sum(np.stack(states))
+    for shown in (tape, tape.loops[0]):
+        assert {"for t in range(500)  ×500", "iteration 499"} <= set(texts(wb.to_svg(shown)))
+        assert wb.to_svg(shown).count('class="wb-card') == 9
+        assert wb.to_dot(shown).source.count("next iteration") == 1
+
+
 def test_a_huge_graph_is_cut_short_and_says_so():
     y = wb.variable(1.0)
     with wb.record() as tape:
-        for _ in range(5000):
-            y = np.sin(y)
+        exec("y = np.sin(y)\n" * 5000, {"np": np, "y": y})  # A loop would fold.
     shown = texts(wb.to_svg(tape))
-    assert shown.count("y = sin") == scene.MAX_CARDS + 1
+    assert sum(text.endswith("sin") for text in shown) == scene.MAX_CARDS + 1
     assert "Only the end of this graph of 5,001 nodes is drawn" in " ".join(shown)
 
 

@@ -71,7 +71,9 @@ def test_one_widget_and_one_static_picture_are_displayed(shell, ending):
 def test_the_walk_is_sent_ahead_with_partial_sums(shell):
     run(shell, RECORD + "tape")
     steps = json.loads(latest_view().walk)["steps"]
-    totals = [flow["total"][0] for step in steps for flow in step["flows"] if flow["name"] == "x"]
+    totals = [
+        flow["total"][0] for step in steps.values() for flow in step["flows"] if flow["name"] == "x"
+    ]
     assert totals == [f"∇ {np.sin(3):.4g}", f"∇ −{-np.sin(3) - 3 * np.cos(3):.4g}"]
 
 
@@ -107,6 +109,123 @@ def test_each_training_step_can_be_shown_and_walked(shell):
         reply = ask(view, ask="details", node=cards(view)["x"]["node"], position=1, index=[])
         planes = reply["answer"]["planes"]
         assert [float(planes[role]["numbers"][0]) for role in ("value", "gradient")] == [x, 2 * x]
+
+
+def test_an_open_box_stays_open_in_another_training_step(shell):
+    run(
+        shell,
+        "def square(x):\n    y = x * x\n    return y\n"
+        "with wb.record() as tape:\n    for _ in range(3):\n"
+        "        loss = np.sin(square(x))\n        loss.backward()\n        x -= x.grad\ntape",
+    )
+    view = latest_view()
+    ask(view, ask="toggle", call=cards(view)["y = square()"]["call"])
+    ask(view, ask="step", step=0)
+    assert "y = multiply" in cards(view)
+
+
+def test_formulas_use_the_gradient_that_has_arrived(shell):
+    run(shell, "with wb.record() as tape:\n    s = np.sin(x)\n    y = 5 * s\ntape")
+    view = latest_view()
+    node = cards(view)["s = sin"]["node"]
+    replies = [ask(view, ask="details", node=node, position=at, index=[]) for at in (0, 1)]
+    before, after = (reply["answer"]["derivatives"][0]["numbers"] for reply in replies)
+    assert before is None
+    assert after.endswith(f"= −{-5 * np.cos(3):.4g}")
+
+
+@pytest.mark.parametrize("times", [1, 4])
+def test_a_custom_backward_runs_only_when_asked_and_then_once(shell, times):
+    run(
+        shell,
+        f"""calls = []
+class Double(wb.Function):
+    def forward(self, x): return 2 * x
+    def backward(self, dy):
+        calls.append(dy)
+        return 2 * dy
+with wb.record() as tape:
+    y = x
+    for _ in range({times}):
+        y = Double()(y) * x
+y.backward()
+calls.clear()
+tape""",
+    )
+    view, calls = latest_view(), shell.user_ns["calls"]
+    node = cards(view)["Double"]["node"]
+    assert ask(view, ask="details", node=node, position=-1, index=[])["answer"]["custom"]["source"]
+    for key in view._loops:
+        assert ask(view, ask="norms", loop=key)["answer"]["unasked"] == []
+    assert calls == []
+    for position in (1, 2, 1):
+        ask(view, ask="move", to=position)
+        assert "answer" in ask(view, ask="details", node=node, position=position, index=[])
+    assert len(calls) == times
+
+
+CHAIN = """with wb.record() as tape:
+    h = 1.0
+    for t in range({steps}):
+        if t != 5:
+            h = h * (x / 3 + {drift})
+h.backward()
+"""
+
+
+def test_a_long_loop_is_scrubbed_and_stepped_in_small_messages(shell):
+    run(shell, CHAIN.format(steps=4000, drift=0) + "wb.show(tape.loops[0])")
+    view = latest_view()
+    [key] = view._loops
+    for wanted, reached in [(6, 6), (5, 4), (5, 6)]:  # An iteration with no ops is passed over.
+        ask(view, ask="iteration", loop=key, number=wanted)
+        assert json.loads(view.scene)["picture"]["loops"][0]["current"] == reached
+    for _ in range(3):
+        ask(view, ask="move", iterations=1)
+    assert json.loads(view.scene)["picture"]["loops"][0]["current"] == 3997
+    [flow] = json.loads(view.walk)["steps"][str(view.position)]["flows"]
+    assert (flow["name"], flow["total"][0], flow["rank"], flow["of"]) == ("x", "∇ 1", 3, 3999)
+    charts = [ask(view, ask=name, loop=key, choice=0, of="gradient") for name in ("norms", "heat")]
+    assert all("answer" in each for each in charts)
+    assert len(view.scene + view.walk + json.dumps(charts)) < 50_000
+
+
+def test_charts_follow_a_vanishing_gradient(shell):
+    run(shell, CHAIN.format(steps=5, drift=-0.9) + "tape")  # Each step multiplies by 0.1.
+    view = latest_view()
+    [key] = view._loops
+    norms, shares, cut = (
+        ask(view, ask=name, loop=key, choice=0)["answer"]
+        for name in ("norms", "shares", "truncation")
+    )
+    assert norms["lines"] == [pytest.approx([-4, -3, -2, -1, 0])]
+    share = 1e-4 / 3
+    assert 10 ** np.array(shares["weights"][0]["running"]) == pytest.approx(
+        share * np.arange(5, 0, -1), rel=1e-4
+    )
+    assert 10 ** np.array(cut["errors"][:4]) == pytest.approx([0.8, 0.6, 0.4, 0.2], rel=1e-4)
+
+
+def test_a_cached_call_opens_to_its_inner_gradients_and_closes_again(shell):
+    run(
+        shell,
+        "@wb.cached\ndef f(x):\n    s = np.sin(x)\n    return s * s\n"
+        "with wb.record() as tape:\n    y = f(x)\n    loss = 5 * y\nloss.backward()\ntape",
+    )
+    view = latest_view()
+    outside = cards(view)
+    [call] = [card for card in outside.values() if card["kind"] == "cached"]
+    assert ask(view, ask="open", node=call["node"]) == {"id": 1, "answer": None}
+    ask(view, ask="move", to=1)
+    for position in (-1, 1):
+        reply = ask(
+            view, ask="details", node=cards(view)["s = sin"]["node"], position=position, index=[]
+        )
+        assert float(reply["answer"]["planes"]["gradient"]["numbers"][0]) == pytest.approx(
+            10 * np.sin(3), rel=1e-5
+        )
+    ask(view, ask="leave", depth=0)
+    assert cards(view) == outside
 
 
 def test_cell_magic_records_with_true_line_numbers(shell):

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import math
+from collections.abc import Collection, Mapping
+from itertools import pairwise
 from typing import NamedTuple
 
 ELBOW_INSET = 28
@@ -61,6 +63,42 @@ def bus_curve(source: Box, bus: float, pile: Box, target: Box, rows: Rows) -> li
         return [*curve, (bus, level), (bus, level), (side, level)]
     end = min(max(bus, target.x + TURN), target.x + target.width - TURN)
     return [*curve, (bus, target.y), (end, foot[1]), (end, target.y)]
+
+
+def return_curve(
+    source: Box, target: Box, lane: float, boxes: Collection[Box], gap: float
+) -> list[Point]:
+    """A link from `source` up the line x = `lane` to `target`.
+
+    It leaves and arrives at the cards' sides or, where another card is in the way, `gap` below the
+    one and above the other.
+    """
+
+    def way_to_lane(box: Box, edge: float, level: float, lower: float) -> list[Point]:
+        side, middle = min(max(lane, box.x), box.x + box.width), box.centre[1]
+        row = [each for each in boxes if each.y <= middle <= each.y + each.height]
+        if _is_clear({middle: row}, box, side, lane):
+            return [(side, middle + lower), (lane, middle + lower)]
+        x = side + math.copysign(ELBOW_INSET, side - lane)
+        return [(x, edge), (x, level), (lane, level)]
+
+    bottom = source.y + source.height
+    out = way_to_lane(source, bottom, bottom + gap, 2 * OFF_CENTRE)  # Under any other link.
+    return _rounded([*out, *reversed(way_to_lane(target, target.y, target.y - gap, -OFF_CENTRE))])
+
+
+def _rounded(corners: list[Point]) -> list[Point]:
+    """Bézier segments along straight lines, with round corners."""
+
+    def towards(start: Point, end: Point) -> Point:
+        part = min(0.5, TURN / (math.dist(start, end) or 1))
+        return start[0] + part * (end[0] - start[0]), start[1] + part * (end[1] - start[1])
+
+    curve = corners[:1]
+    for (before, corner), (_, after) in pairwise(pairwise(corners)):
+        enter = towards(corner, before)
+        curve += [curve[-1], enter, enter, corner, corner, towards(corner, after)]
+    return [*curve, curve[-1], curve[-1], corners[-1]]
 
 
 def _is_clear(rows: Rows, owner: Box, start: float, end: float) -> bool:

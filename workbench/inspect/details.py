@@ -5,9 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from workbench.inspect.custom_details import custom_details
 from workbench.inspect.labels import heading
 from workbench.inspect.nodes import TapeNode
 from workbench.inspect.summaries import HostArray, plane, statistics
+
+MAX_FORMULAS = 8
 
 
 def outline(node: TapeNode) -> dict[str, Any]:
@@ -23,15 +26,25 @@ def outline(node: TapeNode) -> dict[str, Any]:
     }
 
 
-def details(node: TapeNode, gradient: HostArray | None, index: Sequence[int]) -> dict[str, Any]:
-    """All about `node`. Its `gradient` is passed in because it may be a partial sum."""
+def details(
+    node: TapeNode, gradient: HostArray | None, index: Sequence[int], *, stepping: bool = False
+) -> dict[str, Any]:
+    """All about `node`. While `stepping`, its `gradient` is what has arrived so far."""
     arrays = {"value": node.value, "gradient": gradient}
+    derivatives = node.derivatives()
     return {
         "outline": outline(node),
         "released": node.released,
+        "custom": custom_details(node),
+        "cached": node.is_cached_call,
         "derivatives": [
-            {"formula": each.formula, "numbers": each.numbers} for each in node.derivatives()
+            {
+                "formula": each.formula,
+                "numbers": each.numbers_for(gradient) if stepping else each.numbers,
+            }
+            for each in derivatives[:MAX_FORMULAS]
         ],
+        "derivativeCount": len(derivatives),
         "statistics": {
             role: statistics(array)
             for role, array in arrays.items()

@@ -11,6 +11,7 @@ from workbench.inspect.kinds import is_traced
 from workbench.inspect.labels import card_heading, printable, shorten
 from workbench.inspect.subject import subject_of
 from workbench.inspect.summaries import readings_of
+from workbench.inspect.window import Viewpoint, Window
 
 Attributes = dict[str, str]
 
@@ -18,7 +19,7 @@ MAX_LABEL_LENGTH = 200
 
 
 def to_dot(shown: object) -> graphviz.Digraph:
-    """The graph of a tape, array, stepper, cached op or `Graph`, with calls as clusters."""
+    """The graph of a tape, array, stepper, cached op or `Graph`, with frames as clusters."""
     graph = graphviz.Digraph(
         graph_attr={"fontname": "Helvetica", "labeljust": "l", "style": "rounded"},
         node_attr={"fontname": "Helvetica", "shape": "box", "style": "rounded"},
@@ -28,8 +29,11 @@ def to_dot(shown: object) -> graphviz.Digraph:
 
         write_traced(graph, shown)
         return graph
-    folded = fold(subject_of(shown).nodes, open_all=True)
-    write(graph, folded, _labelled_card, lambda frame: _label(f"{frame.name}()"), lambda _: {})
+    folded = fold(Window(subject_of(shown).structure, Viewpoint(open_all=True)))
+    write(graph, folded, _labelled_card, _labelled_frame, _styled_link)
+    for link in folded.returns:
+        ends = (str(folded.cards.index(card)) for card in (link.source, link.target))
+        graph.edge(*ends, label="next iteration", constraint="false", style="bold")
     return graph
 
 
@@ -56,6 +60,14 @@ def write(
         parent.subgraph(cluster)
     for index, link in enumerate(folded.links):
         graph.edge(names[link.source], names[link.target], id=str(index), **link_attributes(link))
+
+
+def _labelled_frame(frame: Frame) -> Attributes:
+    return _label(f"{frame.name}()") if frame.kind == "call" else _label(frame.name, frame.note)
+
+
+def _styled_link(link: Link) -> Attributes:
+    return {"style": "dashed"} if link.elsewhere else {}
 
 
 def _labelled_card(card: Card) -> Attributes:

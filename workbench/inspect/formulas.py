@@ -1,7 +1,9 @@
 """An op's rule and parameters in words and numbers, for a learner to read."""
 
 import string
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -22,7 +24,14 @@ class Derivative:
 
     input: "TapeNode"
     formula: str
-    numbers: str | None  # the right-hand side worked out, where everything in it is a scalar
+    # The right-hand side worked out for a given gradient, where everything in it is a scalar.
+    numbers_for: Callable[[Value], str | None] = field(repr=False, compare=False)
+    _recorded: Callable[[], Value] = field(repr=False, compare=False)
+
+    @property
+    def numbers(self) -> str | None:
+        """For the recorded gradient. Before any backward, `g` is 1: the local derivative."""
+        return self.numbers_for(self._recorded())
 
 
 def number(value: Value) -> str:
@@ -46,25 +55,29 @@ def derivatives(shown: "TapeNode", node: Node, is_one_op: bool) -> list[Derivati
     op, operands = node.op, shown.operands
     out = shown.name or shown.op
     labels = [operand.label for operand in operands]
-    if len({*labels, out}) <= len({operand.node or operand.label for operand in operands}):
+    if out in labels:
         out += "′"  # as in `h = np.tanh(h)`
     symbols = {"g": f"∂L/∂{out}", "out": _factor(out.rstrip("′")) + "′" * out.endswith("′")}
     if is_one_op and not op.joint:
         symbols |= dict(zip(_names(op), map(_factor, labels), strict=False))
+
+    def recorded() -> Value:
+        return np.ones((), shown.dtype) if shown.grad is None else shown.grad
 
     found = []
     for position, operand in enumerate(operands):
         if operand.node is None or (is_one_op and node.parents[position] is None):
             continue
         template = f"{{g}} · ∂{{out}}/∂{{input}}, by the chain rule through {_literal(shown.op)}"
-        numbers = None
         if is_one_op and op.formulas:
             template = op.formulas[min(position, len(op.formulas) - 1)]
-            numbers = _in_numbers(shown, node, position, template)
+        numbers = partial(_in_numbers, shown, node, position, template)
         formula = template.format(**{**symbols, "input": operand.label})
         if is_one_op and _was_broadcast(op, operand.node, shown):
             formula += ", summed over the broadcast axes"
-        found.append(Derivative(operand.node, f"∂L/∂{operand.label} = {formula}", numbers))
+        found.append(
+            Derivative(operand.node, f"∂L/∂{operand.label} = {formula}", numbers, recorded)
+        )
     return found
 
 
@@ -77,16 +90,19 @@ def _was_broadcast(op: Op, operand: "TapeNode", result: "TapeNode") -> bool:
     return repeats and operand.shape != result.shape
 
 
-def _in_numbers(shown: "TapeNode", node: Node, position: int, template: str) -> str | None:
-    """The formula with numbers in it. Before any backward, `g` is 1: the local derivative."""
-    values = [operand.value for operand in shown.operands]
-    if shown.shape or node.op.joint or node.args is None or shown.released:
+def _in_numbers(
+    shown: "TapeNode", node: Node, position: int, template: str, grad: Value
+) -> str | None:
+    """The formula with numbers in it, where the node's gradient is `grad`."""
+    if grad is None or shown.shape or node.op.joint or node.args is None or shown.released:
         return None
+    if not (node.op.formulas and shown._is_one_op):
+        return None
+    values = [operand.value for operand in shown.operands]
     if any(value is None or value.shape for value in values):
         return None
-    grad = np.ones((), shown.dtype) if shown.grad is None else shown.grad
     numbers = dict(zip(_names(node.op), values, strict=False)) | {"g": grad, "out": shown.value}
-    if any(field and field not in numbers for _, field, *_ in string.Formatter().parse(template)):
+    if any(name and name not in numbers for _, name, *_ in string.Formatter().parse(template)):
         return None
     wanted = [each == position for each in range(len(values))]
     with np.errstate(all="ignore"):

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
-from workbench.inspect.folding import Card, is_leaf
+from workbench.inspect.folding import Card
 from workbench.inspect.nodes import TapeNode
+from workbench.inspect.origins import cached_name
+from workbench.inspect.structure import is_leaf
+
+MAX_OPERANDS = 32  # More are not listed.
 
 
 def printable(text: str) -> str:
@@ -17,7 +21,7 @@ def shorten(text: str, length: int) -> str:
 
 def expression(node: TapeNode) -> str:
     """The op with its constants in place and a dot for each arrow, such as `matmul(X, ·)`."""
-    if is_leaf(node):
+    if is_leaf(node) or len(node._node.parents) > MAX_OPERANDS:
         return node.op
     operands = node.operands
     if all(operand.node is not None for operand in operands):
@@ -37,11 +41,14 @@ def heading(node: TapeNode, closed_call: str | None = None) -> tuple[str, str]:
     name = printable(node.name or "")
     if name and is_leaf(node):
         return name, ""
-    rest = printable(expression(node) if closed_call is None else f"{closed_call}()")
+    function = closed_call or cached_name(node)
+    rest = printable(expression(node) if function is None else f"{function}()")
     return name, f" = {rest}" if name else rest
 
 
 def card_heading(card: Card) -> tuple[str, str]:
+    if card.arrival:
+        return short_name(card.node), f" · {card.arrival}"
     return heading(card.node, card.call.name if card.call else None)
 
 

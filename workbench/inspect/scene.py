@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import unicodedata
-from collections.abc import Container
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -12,12 +11,13 @@ from workbench.inspect.folding import Card, Frame, fold
 from workbench.inspect.graphviz_process import PROCESS, LayoutError
 from workbench.inspect.labels import card_heading, printable, shape_text, shorten
 from workbench.inspect.layout import Layout, lay_out
+from workbench.inspect.origins import origin_of
 from workbench.inspect.subject import Subject
-from workbench.inspect.summaries import Reading, colour_scale, readings_of
+from workbench.inspect.summaries import Reading, colour_scale
+from workbench.inspect.window import MAX_OPS, Viewpoint, Window
 
 MAX_CARDS = 500
 MAX_CARDS_WITH_INPUTS = 2_000
-MAX_NODES = 50_000
 
 # Titles are set in a monospaced font, so their widths are known without measuring.
 CHARACTER_WIDTH = 7.25
@@ -25,6 +25,8 @@ SMALL_CHARACTER_WIDTH = 6.2
 PADDING = 9
 TOGGLE_WIDTH = 20
 MAX_NAME, MAX_TITLE, MAX_SHAPE = 18, 32, 16
+MAX_HEADER = 44
+NOTE_WIDTH = 100  # Room for any iteration's number.
 # Widths leave room for any numbers, so that new numbers never need a new layout.
 SCALAR_WIDTH, ARRAY_WIDTH = 150, 196
 
@@ -37,6 +39,7 @@ class Caption(NamedTuple):
     rest: str
     shape: str
     width: int
+    tag: str  # What sets it apart, such as "Function" or "shared".
 
 
 @dataclass(frozen=True)
@@ -46,65 +49,81 @@ class Scene:
     values: dict[int, Reading]  # By node id, like the gradients.
     gradients: dict[int, Reading]
     notices: list[str]
+    window: Window
 
     @property
     def value_scale(self) -> tuple[int, int] | None:
-        return colour_scale(self.values.values())
+        return colour_scale([*self.values.values(), *(v for v, _ in self.window.structure.samples)])
 
     @property
     def gradient_scale(self) -> tuple[int, int] | None:
-        return colour_scale(self.gradients.values())
+        samples = (gradient for _, gradient in self.window.structure.samples)
+        return colour_scale([*self.gradients.values(), *samples])
 
 
-def build_scene(subject: Subject, *, toggled: Container[int] = (), open_all: bool = False) -> Scene:
-    """Fold, summarise and lay out `subject`. The options are those of `fold`."""
+def build_scene(subject: Subject, viewpoint: Viewpoint | None = None) -> Scene:
+    """Fold, summarise and lay out `subject`."""
     PROCESS.start()
-    nodes = subject.nodes[-MAX_NODES:]
-    folded = fold(nodes, toggled=toggled, open_all=open_all, max_cards=MAX_CARDS)
+    window = Window(subject.structure, viewpoint or Viewpoint())
+    folded = fold(window, MAX_CARDS)
     if len(folded.cards) > MAX_CARDS_WITH_INPUTS:
         raise LayoutError(
             f"With their inputs, these ops need {len(folded.cards):,} cards, and a picture holds "
             f"up to {MAX_CARDS_WITH_INPUTS:,}. Keep many small variables in one array, or show "
             "only what leads to one array with wb.show(array)."
         )
-    captions = {card: _caption(card) for card in folded.cards}
+    captions = {card: _caption(card, _tag(card, window)) for card in folded.cards}
     values, gradients = {}, {}
     for node in {card.node.id: card.node for card in folded.cards}.values():
-        values[node.id], gradient = readings_of(node)
+        values[node.id], gradient = subject.structure.readings(node)
         if gradient is not None:
             gradients[node.id] = gradient
 
     notices = [subject.tape.notice] if subject.tape.notice else []
-    if not nodes and not notices:
+    if not subject.nodes and not notices:
         notices.append("Nothing to draw yet. Ops on a wb.variable appear here once recorded.")
-    if folded.ops_left_out or len(nodes) < len(subject.nodes):
+    if folded.ops_left_out or window.is_cut:
         notices.append(
             f"Only the end of this graph of {len(subject.nodes):,} nodes is drawn: a picture holds "
-            f"up to {MAX_CARDS:,} ops or boxes, standing for up to {MAX_NODES:,} nodes. Calls to "
-            "your functions fold into boxes, and wb.show(array) draws what leads to one array."
+            f"up to {MAX_CARDS:,} ops or boxes, standing for up to {MAX_OPS:,} nodes. Loops and "
+            "calls to your functions fold, and wb.show(array) draws what leads to one array."
         )
     layout = lay_out(folded, lambda card: captions[card].width, _frame_width)
-    return Scene(layout, captions, values, gradients, notices)
+    return Scene(layout, captions, values, gradients, notices, window)
 
 
 def frame_title(frame: Frame) -> str:
-    return shorten(printable(frame.name), MAX_TITLE) + "()"
+    if frame.kind == "call":
+        return shorten(printable(frame.name), MAX_TITLE) + "()"
+    header, times, count = printable(frame.name).rpartition("  ×")
+    return shorten(header, MAX_HEADER) + times + count
 
 
 def _frame_width(frame: Frame) -> int:
-    return math.ceil(_columns(frame_title(frame)) * CHARACTER_WIDTH) + TOGGLE_WIDTH
+    if frame.kind == "iteration":
+        return NOTE_WIDTH
+    title = math.ceil(_columns(frame_title(frame)) * CHARACTER_WIDTH) + TOGGLE_WIDTH
+    return title + (NOTE_WIDTH if frame.note else 0)
 
 
-def _caption(card: Card) -> Caption:
+def _tag(card: Card, window: Window) -> str:
+    if card.kind == "op":
+        return origin_of(card.node)
+    loops = (loop for loop in window.loops.values() if loop.frame in card.frames)
+    shared = card.kind == "leaf" and any(card.node.id in loop.run.shared for loop in loops)
+    return "shared" if shared else ""
+
+
+def _caption(card: Card, tag: str) -> Caption:
     name, rest = heading = card_heading(card)
     name = shorten(name, MAX_NAME if rest else MAX_TITLE)
     rest = shorten(rest, MAX_TITLE - len(name))
     shape = shorten(shape_text(card.node.shape), MAX_SHAPE)
     width = _columns(name + rest) * CHARACTER_WIDTH + 2 * PADDING
     width += (len(shape) + 1) * SMALL_CHARACTER_WIDTH if shape else 0
-    width += TOGGLE_WIDTH if card.call else 0
+    width += TOGGLE_WIDTH if card.call or tag == "cached" else 0
     least = SCALAR_WIDTH if math.prod(card.node.shape) == 1 else ARRAY_WIDTH
-    return Caption(heading, name, rest, shape, 2 * math.ceil(max(width, least) / 2))
+    return Caption(heading, name, rest, shape, 2 * math.ceil(max(width, least) / 2), tag)
 
 
 def _columns(text: str) -> int:

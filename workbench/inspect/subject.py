@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from itertools import chain
+from functools import cached_property
 
 from workbench import Array, Stepper, Tape
+from workbench.inspect.loops import Loop
 from workbench.inspect.nodes import TapeNode
+from workbench.inspect.structure import Structure
 
 
 @dataclass(frozen=True)
@@ -17,12 +19,21 @@ class Subject:
     step: int = 0
     step_count: int = 1
 
+    @cached_property
+    def structure(self) -> Structure:
+        return Structure(self.tape, self.nodes)
+
+    @cached_property
+    def _by_id(self) -> dict[int, TapeNode]:
+        return {node.id: node for node in self.nodes}
+
     def node(self, node_id: int) -> TapeNode:
         """One of the nodes, or of their inputs, which may belong to an earlier step."""
-        inputs = (source for node in reversed(self.nodes) for source in node.inputs)
-        for node in chain(reversed(self.nodes), inputs):
-            if node.id == node_id:
-                return node
+        if node_id in self._by_id:
+            return self._by_id[node_id]
+        for source in (source for node in self.nodes for source in node.inputs):
+            if source.id == node_id:
+                return source
         raise LookupError("This node is no longer in the graph.")
 
     def stepper(self) -> Stepper:
@@ -37,15 +48,23 @@ def subject_of(shown: object, step: int | None = None) -> Subject:
     """What to draw for `shown`. Of a tape, that is training step `step`, or else the latest."""
     if isinstance(shown, Tape):
         return _training_step(shown, step)
+    if isinstance(shown, Loop):
+        last = last_node(shown)
+        steps = (number for number, nodes in enumerate(shown.tape.steps) if last in nodes)
+        return _training_step(shown.tape, next(steps, None) if step is None else step)
     if isinstance(shown, Stepper):
         return _leading_to(shown.tape, list(shown.heads))
     if isinstance(shown, Array):
         tape = Tape.of(shown)
         return _leading_to(tape, [tape.node_of(shown)])
     raise TypeError(
-        f"Cannot draw an object of type {type(shown).__name__}. Pass a Stepper, a tape from "
-        "`with wb.record() as tape:`, or an array that such a tape recorded."
+        f"Cannot draw an object of type {type(shown).__name__}. Pass a Stepper, a loop, a tape "
+        "from `with wb.record() as tape:`, or an array that such a tape recorded."
     )
+
+
+def last_node(loop: Loop) -> TapeNode | None:
+    return next((node for at in reversed(range(len(loop))) for node in loop.nodes(at)[-1:]), None)
 
 
 def _training_step(tape: Tape, step: int | None) -> Subject:

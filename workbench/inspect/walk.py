@@ -1,18 +1,22 @@
-"""Summarises a whole backward pass, so that a view can step through it without the kernel."""
+"""Summarises a backward pass for a view: all of it, or the steps that touch one picture."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import bisect
+from collections import defaultdict
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from workbench import Stepper
 from workbench.inspect.labels import heading, short_name
-from workbench.inspect.summaries import colour_scale, gradient_reading
+from workbench.inspect.nodes import TapeNode
+from workbench.inspect.summaries import Reading, colour_scale, gradient_reading
 
-MAX_WALK_NODES = 10_000
+LISTED = 8  # The panel lists this many of a step's flows, and of a node's partial sums.
 
 
 @contextmanager
@@ -27,27 +31,79 @@ def at_position(stepper: Stepper, position: int) -> Iterator[Stepper]:
         stepper.seek(before)
 
 
-def summarise_walk(stepper: Stepper) -> dict[str, Any]:
-    """The heads' own gradients, then for each step what flows to each input and the sum so far."""
-    with at_position(stepper, 0):
-        seeds = [(head, stepper.grad(head)) for head in stepper.heads]
-        stepper.run()
-        steps: list[dict[str, Any]] = [
-            {
-                "node": step.node.id,
-                "heading": heading(step.node),
-                "flows": [
-                    {
-                        "target": flow.target.id,
-                        "name": short_name(flow.target),
-                        "contribution": gradient_reading(flow.contribution),
-                        "total": gradient_reading(flow.total),
-                    }
-                    for flow in step.flows
-                ],
-            }
-            for step in stepper.history
-        ]
-    readings = {head.id: gradient_reading(seed) for head, seed in seeds if seed is not None}
-    totals = [flow["total"] for step in steps for flow in step["flows"]]
-    return {"seeds": readings, "steps": steps, "scale": colour_scale([*readings.values(), *totals])}
+class Walk:
+    """One whole backward pass. Step `position` is the one that leads to that position."""
+
+    def __init__(self, stepper: Stepper) -> None:
+        self.stepper = stepper
+        with at_position(stepper, 0):
+            seeds = [(head.id, stepper.grad(head)) for head in stepper.heads]
+            stepper.run()
+        self._seeds = {head: gradient_reading(seed) for head, seed in seeds if seed is not None}
+        self.length = len(stepper.history)
+        self._applied_at = {step.node.id: at for at, step in enumerate(stepper.history, 1)}
+        # For each node, the position and the number within that step of each flow to it.
+        self._arrivals: dict[int, list[tuple[int, int]]] = defaultdict(list)
+        for position, step in enumerate(stepper.history, 1):
+            for number, flow in enumerate(step.flows):
+                self._arrivals[flow.target.id].append((position, number))
+        self._readings, self._heading = lru_cache(4096)(_readings), lru_cache(4096)(heading)
+
+    def node_before(self, position: int) -> TapeNode:
+        """The node whose rule was applied last, or the head."""
+        return self.stepper.history[position - 1].node if position else self.stepper.heads[-1]
+
+    def whole(self) -> dict[str, Any]:
+        flows = {at: range(len(step.flows)) for at, step in enumerate(self.stepper.history, 1)}
+        return self._summary(flows, complete=True)
+
+    def excerpt(self, nodes: Collection[int], position: int) -> dict[str, Any]:
+        """All that a picture of `nodes` and its panel show at `position`."""
+        flows: dict[int, set[int]] = defaultdict(set)
+        if position:
+            flows[position].update(range(len(self.stepper.history[position - 1].flows))[:LISTED])
+        for node in nodes:
+            if node in self._applied_at:
+                flows.setdefault(self._applied_at[node], set())
+            arrivals = self._arrivals.get(node, [])
+            arrived = bisect.bisect(arrivals, position, key=lambda each: each[0])
+            for at, number in arrivals[max(0, arrived - LISTED) : max(arrived + 1, LISTED)]:
+                flows[at].add(number)
+        return self._summary(dict(flows), complete=False)
+
+    @np.errstate(all="ignore")
+    def _summary(self, flows: dict[int, Any], complete: bool) -> dict[str, Any]:
+        # In order, since a stepper recomputes the steps that it no longer remembers.
+        steps = {at: self._step(at, sorted(flows[at])) for at in sorted(flows)}
+        totals = [flow["total"] for step in steps.values() for flow in step["flows"]]
+        return {
+            "complete": complete,
+            "length": self.length,
+            "seeds": self._seeds,
+            "steps": steps,
+            "scale": colour_scale([*self._seeds.values(), *totals]),
+        }
+
+    def _step(self, position: int, numbers: list[int]) -> dict[str, Any]:
+        step = self.stepper.history[position - 1]
+        flows = []
+        for number in numbers:
+            flow = step.flows[number]
+            arrivals = self._arrivals[flow.target.id]
+            contribution, total = self._readings(flow)
+            flows.append(
+                {
+                    "target": flow.target.id,
+                    "name": short_name(flow.target),
+                    "contribution": contribution,
+                    "total": total,
+                    "rank": bisect.bisect(arrivals, (position, number)),
+                    "of": len(arrivals),
+                }
+            )
+        title = self._heading(step.node)
+        return {"node": step.node.id, "heading": title, "flows": flows, "count": len(step.flows)}
+
+
+def _readings(flow: Any) -> tuple[Reading, Reading]:
+    return gradient_reading(flow.contribution), gradient_reading(flow.total)

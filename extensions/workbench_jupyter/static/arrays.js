@@ -7,9 +7,9 @@ const MIN_MAP_HEIGHT = 22;
 const MAP_WIDTH = 150;
 // Blue and orange stay distinct under every common kind of colour blindness. Zero is transparent,
 // so it takes the theme's background.
-const NEGATIVE = [46, 134, 235];
-const POSITIVE = [236, 112, 20];
-const NOT_FINITE = [120, 120, 120, 255];
+export const NEGATIVE = [46, 134, 235];
+export const POSITIVE = [236, 112, 20];
+export const NOT_FINITE = [120, 120, 120, 255];
 
 /**
  * @param {Plane} plane

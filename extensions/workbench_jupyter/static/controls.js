@@ -1,6 +1,6 @@
 // Everything that the user can do, by button or by key, listed once.
 
-import { html } from "./dom.js";
+import { html, svg } from "./dom.js";
 
 /**
  * @typedef {object} Command
@@ -39,7 +39,27 @@ export const COMMANDS = {
   save: { label: "Export SVG", keys: ["e"], icon: "M8 2.5V10M5 7l3 3 3-3M3 13.5h10" },
 };
 
-/** @typedef {Record<keyof typeof COMMANDS, () => void>} Actions */
+export const PAUSE = { label: "Pause", keys: [], icon: "M5.5 3v10M10.5 3v10" };
+
+/** Those that only a tape's view has. */
+export const TAPE_COMMANDS = {
+  ...COMMANDS,
+  stepIteration: {
+    label: "Step one iteration",
+    keys: ["PageDown", "i"],
+    icon: "M3 3.5 8 8l-5 4.5M8.5 3.5l5 4.5-5 4.5",
+  },
+  undoIteration: {
+    label: "Undo one iteration",
+    keys: ["PageUp", "I"],
+    icon: "M13 3.5 8 8l5 4.5M7.5 3.5 2.5 8l5 4.5",
+  },
+  earlier: { label: "Previous iteration", keys: ["["], icon: "M10 3.5 5 8l5 4.5" },
+  later: { label: "Next iteration", keys: ["]"], icon: "M6 3.5 11 8l-5 4.5" },
+  leave: { label: "Leave the cached call", keys: ["Backspace"], icon: "M13 8H3M7 4 3 8l4 4" },
+};
+
+/** @typedef {Record<keyof typeof TAPE_COMMANDS, () => void>} Actions */
 
 /** @type {Record<string, string>} */
 const KEY_NAMES = { ArrowRight: "→", ArrowLeft: "←", " ": "Space" };
@@ -61,19 +81,31 @@ export function button(command, action) {
  */
 export function dress(element, { label, keys, icon }) {
   element.setAttribute("aria-label", label);
-  element.title = `${label} (${KEY_NAMES[keys[0]] ?? keys[0]})`;
-  element.replaceChildren(icon ? drawIcon(icon) : label);
+  element.title = keys.length ? `${label} (${KEY_NAMES[keys[0]] ?? keys[0]})` : label;
+  element.replaceChildren(
+    icon ? svg("svg", { viewBox: "0 0 16 16" }, svg("path", { d: icon })) : label,
+  );
 }
 
-/** @param {string} path */
-function drawIcon(path) {
-  const [svg, shape] = ["svg", "path"].map((tag) =>
-    document.createElementNS("http://www.w3.org/2000/svg", tag),
-  );
-  svg.setAttribute("viewBox", "0 0 16 16");
-  shape.setAttribute("d", path);
-  svg.append(shape);
-  return svg;
+/**
+ * A row of buttons, of which one is pressed.
+ * @template Value
+ * @param {string} label
+ * @param {[value: Value, text: string, hint: string][]} options
+ * @param {(value: Value) => void} choose
+ */
+export function toggles(label, options, choose) {
+  const buttons = options.map(([value, text, hint]) => {
+    const element = html("button", { type: "button", class: "wb-button", title: hint }, text);
+    element.addEventListener("click", () => choose(value));
+    return element;
+  });
+  return {
+    element: html("div", { class: "wb-switch", role: "group", "aria-label": label }, ...buttons),
+    /** @param {Value | undefined} pressed */
+    press: (pressed) =>
+      buttons.forEach((each, at) => (each.ariaPressed = `${options[at][0] === pressed}`)),
+  };
 }
 
 /**
@@ -97,8 +129,8 @@ export function listenForKeys(root, actions, removed) {
     if (forNotebook || pressesButton || target.matches("input, select")) return;
 
     const pressed = event.shiftKey && named ? `Shift+${key}` : key;
-    const names = /** @type {(keyof Actions)[]} */ (Object.keys(COMMANDS));
-    const name = names.find((each) => COMMANDS[each].keys.includes(pressed));
+    const names = /** @type {(keyof Actions)[]} */ (Object.keys(actions));
+    const name = names.find((each) => TAPE_COMMANDS[each].keys.includes(pressed));
     if (!name) return;
     event.preventDefault();
     event.stopPropagation();

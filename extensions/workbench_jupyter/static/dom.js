@@ -9,7 +9,25 @@
  * @param {Child[]} children
  */
 export function html(tag, attributes = {}, ...children) {
-  const element = document.createElement(tag);
+  return build(document.createElement(tag), attributes, children);
+}
+
+/**
+ * @param {string} tag
+ * @param {Record<string, string | number>} attributes
+ * @param {Child[]} children
+ */
+export function svg(tag, attributes = {}, ...children) {
+  return build(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+}
+
+/**
+ * @template {Element} Made
+ * @param {Made} element
+ * @param {Record<string, string | number>} attributes
+ * @param {Child[]} children
+ */
+function build(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, `${value}`);
   fill(element, ...children);
   return element;

@@ -38,13 +38,13 @@ export class Footer {
   showProgress(walk, position, otherwise) {
     this.slider.hidden = !walk;
     if (!walk) return fill(this.status, otherwise);
-    this.slider.max = `${walk.steps.length}`;
+    this.slider.max = `${walk.length}`;
     this.slider.value = `${position}`;
-    const count = html("b", {}, `Step ${position} of ${walk.steps.length}`);
+    const count = html("b", {}, `Step ${position} of ${walk.length}`);
     const step = walk.stepBefore(position);
     if (!step) return fill(this.status, count, " Only the output has a gradient so far");
     const names = [...new Set(step.flows.map((flow) => flow.name))];
-    const more = names.length > MAX_FLOWS_NAMED ? ", …" : "";
+    const more = names.length > MAX_FLOWS_NAMED || step.count > step.flows.length ? ", …" : "";
     const targets = html("code", {}, names.slice(0, MAX_FLOWS_NAMED).join(", ") + more);
     const sent = names.length ? [" sent gradient to ", targets] : [" sent no gradient"];
     fill(this.status, count, " ", title(step.heading), ...sent);

@@ -1,6 +1,6 @@
 // The picture that the kernel drew, brought to life: colours, selection, and gradients that flow.
 
-import { clamp, find } from "./dom.js";
+import { clamp, find, svg } from "./dom.js";
 
 /** @import { Walk } from "./walk.js" */
 
@@ -70,8 +70,12 @@ export class Graph {
     }
     for (const link of this.links) {
       const passed = link.uses.some(([input, consumer]) => {
-        if (!walk || walk.appliedAt(consumer) > position) return false;
-        return walk.stepBefore(walk.appliedAt(consumer))?.flows.some((f) => f.target === input);
+        const at = walk?.appliedAt(consumer) ?? Infinity;
+        const arrivals = at <= position ? walk?.arrivals(input) : [];
+        // An excerpt leaves out all but the latest of many contributions.
+        return arrivals?.some(
+          (each) => each.position === at || (each.position > at && !walk?.complete),
+        );
       });
       const flowing = link.uses.some(([input, by]) => by === step?.node && receiving.has(input));
       update(link.element, "d", passed ? link.backward : link.forward);
@@ -142,9 +146,12 @@ function update(element, name, value) {
 function badge(card, text) {
   if (!card.badge) {
     if (!text) return;
-    card.badge = document.createElementNS("http://www.w3.org/2000/svg", "text");
-    const attributes = { class: "wb-badge", x: card.box[2] - 6, y: -4, "text-anchor": "end" };
-    for (const [name, value] of Object.entries(attributes)) update(card.badge, name, `${value}`);
+    card.badge = svg("text", {
+      class: "wb-badge",
+      x: card.box[2] - 6,
+      y: -4,
+      "text-anchor": "end",
+    });
     card.element.append(card.badge);
   }
   card.badge.textContent = text && `partial: ${text}`;

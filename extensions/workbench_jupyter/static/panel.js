@@ -1,6 +1,7 @@
 // The side panel, which shows the selected node. Its arrays are fetched when it is shown.
 
 import { drawPlane, drawStatistics } from "./arrays.js";
+import { GradientCheck, ports, workings } from "./custom.js";
 import { fill, html, note } from "./dom.js";
 import { newestOnly } from "./kernel.js";
 import { formulas, header, partialSums, section, sent } from "./sections.js";
@@ -21,16 +22,23 @@ export class Panel {
   #index = [];
   #timer = 0;
   #queue = newestOnly();
+  /** @type {GradientCheck | null} */
+  #check = null;
   #kernel;
+  #open;
 
-  /** @param {Kernel} kernel */
-  constructor(kernel) {
+  /**
+   * @param {Kernel} kernel
+   * @param {(node: number) => void} open Opens a cached call.
+   */
+  constructor(kernel, open) {
+    this.#open = open;
     this.#kernel = kernel;
   }
 
   /** @param {Selection | null} selection */
   show(selection) {
-    if (selection?.node !== this.#selection?.node) this.#index = [];
+    if (selection?.node !== this.#selection?.node) [this.#index, this.#check] = [[], null];
     this.#selection = selection;
     this.element.ariaBusy = `${selection !== null}`;
     if (!selection) return this.#render(note("Select a node to see its value and gradient."));
@@ -77,6 +85,9 @@ export class Panel {
    */
   #renderDetails(selection, details) {
     const { shape } = details.outline;
+    const { custom } = details;
+    const { node } = selection;
+    this.#check ??= custom && new GradientCheck(custom, () => this.#kernel.ask("check", { node }));
     const arrays = html("div", { class: "wb-arrays" });
     /** @param {Planes} planes */
     const showPlanes = (planes) => {
@@ -95,12 +106,24 @@ export class Panel {
     showPlanes(details.planes);
     this.#render(
       header(details.outline),
-      formulas(details.derivatives),
+      ...(custom ? ports(custom) : []),
+      this.#check?.element,
+      details.cached && !details.released && this.#opener(node),
+      !custom && !details.cached && formulas(details),
       ...flows(selection),
       leading.length > 0 && this.#slicers(leading, reslice),
       arrays,
+      ...(custom ? workings(custom) : []),
     );
     this.element.ariaBusy = "false";
+  }
+
+  /** @param {number} node */
+  #opener(node) {
+    const button = html("button", { type: "button", class: "wb-button wb-action" }, "Look inside");
+    button.addEventListener("click", () => this.#open(node));
+    const text = "It ran as one op. Opening replays it, for every inner value and gradient.";
+    return section("Cached call", button, note(text));
   }
 
   /**

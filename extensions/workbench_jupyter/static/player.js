@@ -1,22 +1,20 @@
 // The user's place in the backward pass, and the ways to move it.
 
 import { clamp } from "./dom.js";
+import { newestOnly } from "./kernel.js";
+import { Metronome } from "./metronome.js";
 import { NOT_WALKING, Walk } from "./walk.js";
 
 /** @import { Kernel } from "./kernel.js" */
-
-// Play takes about this long in all, at a pace between these two limits.
-const PLAY_MS = 20_000;
-const FASTEST_MS = 60;
-const SLOWEST_MS = 800;
 
 export class Player {
   /** @type {Walk | null} */
   walk = null;
   /** Why stepping is not possible, or that it is being prepared. */
   message = "";
-  #error = "";
-  #timer = 0;
+  #loaded = "null";
+  #queue = newestOnly();
+  #metronome;
   #model;
   #kernel;
   #changed;
@@ -24,18 +22,24 @@ export class Player {
   /**
    * @param {Model} model
    * @param {Kernel} kernel
-   * @param {(moved: boolean) => void} changed
+   * @param {() => void} changed Told of all but changes to the model.
    */
   constructor(model, kernel, changed) {
     this.#model = model;
     this.#kernel = kernel;
     this.#changed = changed;
-    this.#load();
-    model.on("change:walk", () => {
-      this.#load();
-      changed(this.position !== NOT_WALKING);
-    });
-    model.on("change:position", () => changed(true));
+    this.#metronome = new Metronome(changed);
+  }
+
+  /** Takes up the model's summary of the pass. */
+  load() {
+    const text = this.#model.get("walk");
+    if (text === this.#loaded) return;
+    this.#loaded = text;
+    const data = JSON.parse(text);
+    this.walk = data && new Walk(data);
+    this.message = "";
+    if (!this.walk) this.pause();
   }
 
   /** @returns {number} The steps taken, or NOT_WALKING while the recorded gradients are shown. */
@@ -44,69 +48,75 @@ export class Player {
   }
 
   get playing() {
-    return this.#timer !== 0;
+    return this.#metronome.running;
   }
 
   get done() {
-    return this.position === this.walk?.steps.length;
+    return this.position === this.walk?.length;
   }
 
   /** @param {number} steps */
-  async move(steps) {
+  move(steps) {
     this.pause();
-    if (await this.#prepare()) this.#go(Math.max(this.position, 0) + steps);
+    return this.#by(steps);
+  }
+
+  /** @param {1 | -1} direction */
+  moveByIteration(direction) {
+    this.pause();
+    return this.#ask({ iterations: direction });
   }
 
   /** @param {number} position */
-  async seek(position) {
+  seek(position) {
     this.pause();
-    if (await this.#prepare()) this.#go(position);
+    return this.#queue(() => this.#go(position));
   }
 
   async playOrPause() {
     if (this.playing) return this.pause();
-    const walk = await this.#prepare();
-    if (!walk || this.playing) return;
-    const pace = clamp(PLAY_MS / walk.steps.length, FASTEST_MS, SLOWEST_MS);
-    this.#timer = setInterval(() => this.#go(this.position + 1), pace);
-    this.#go(this.done ? 0 : this.position + 1);
-    this.#changed(false);
+    await (this.done ? this.#go(0) : this.#by(1));
+    if (!this.walk) return;
+    this.#metronome.start(this.walk.length, async () => {
+      if (this.done) this.pause();
+      else await this.#by(1);
+    });
   }
 
   pause() {
-    if (!this.playing) return;
-    clearInterval(this.#timer);
-    this.#timer = 0;
-    this.#changed(false);
+    this.#metronome.stop();
+  }
+
+  /** @param {number} steps */
+  #by(steps) {
+    // The kernel does the counting, so that no key press is lost while an answer is on its way.
+    return this.walk?.complete
+      ? this.#go(Math.max(this.position, 0) + steps)
+      : this.#ask({ steps });
   }
 
   /** @param {number} position */
-  #go(position) {
-    this.#model.set("position", clamp(position, 0, this.walk?.steps.length ?? 0));
+  async #go(position) {
+    if (!this.walk?.complete) return this.#ask({ to: Math.min(position, Number.MAX_SAFE_INTEGER) });
+    this.#model.set("position", clamp(position, 0, this.walk.length));
     this.#model.save_changes();
-    if (this.done) this.pause();
   }
 
-  #load() {
-    const data = JSON.parse(this.#model.get("walk"));
-    this.#error = data?.error ?? "";
-    this.message = "";
-    this.walk = data && !("error" in data) ? new Walk(data) : null;
-    this.pause();
-  }
-
-  /** A large graph's pass is only computed once someone asks for it. */
-  async #prepare() {
-    if (!this.walk && !this.#error) {
-      this.message = "Waiting for the kernel to run the backward pass…";
-      this.#changed(false);
-      await this.#kernel.ask("walk");
+  /** @param {object} how */
+  async #ask(how) {
+    if (!this.walk) this.#say("Waiting for the kernel to run the backward pass…");
+    try {
+      await this.#kernel.ask("move", how);
       await new Promise(requestAnimationFrame); // The state can be applied just after the answer.
+    } catch (error) {
+      this.pause();
+      this.#say(/** @type {Error} */ (error).message);
     }
-    if (!this.walk) {
-      this.message = this.#error;
-      this.#changed(false);
-    }
-    return this.walk;
+  }
+
+  /** @param {string} message */
+  #say(message) {
+    this.message = message;
+    this.#changed();
   }
 }

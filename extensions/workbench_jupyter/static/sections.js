@@ -36,15 +36,13 @@ function chip(text) {
   return html("span", {}, text);
 }
 
-/** @param {Details["derivatives"]} derivatives */
-export function formulas(derivatives) {
+/** @param {Details} details */
+export function formulas({ derivatives, derivativeCount }) {
   if (!derivatives.length) return null;
-  const lines = derivatives
-    .slice(0, MAX_ROWS)
-    .map(({ formula, numbers }) =>
-      html("p", { class: "wb-formula" }, formula, numbers && html("span", {}, ` = ${numbers}`)),
-    );
-  const others = derivatives.length - MAX_ROWS;
+  const lines = derivatives.map(({ formula, numbers }) =>
+    html("p", { class: "wb-formula" }, formula, numbers && html("span", {}, ` = ${numbers}`)),
+  );
+  const others = derivativeCount - derivatives.length;
   return section("Local derivative", ...lines, others > 0 && note(`and ${others} more inputs`));
 }
 
@@ -56,10 +54,11 @@ export function formulas(derivatives) {
  */
 export function partialSums(walk, node, position) {
   const arrivals = walk.arrivals(node);
-  if (arrivals.length < 2) return null;
-  const { arrived } = walk.progress(node, position);
-  const first = Math.max(0, Math.min(arrived + 1, arrivals.length) - MAX_ROWS);
-  const rows = arrivals.slice(first, first + MAX_ROWS).map((each) => {
+  const { arrived, expected } = walk.progress(node, position);
+  if (expected < 2) return null;
+  const last = Math.max(Math.min(arrived + 1, expected), MAX_ROWS);
+  const listed = arrivals.filter(({ flow }) => flow.rank > last - MAX_ROWS && flow.rank <= last);
+  const rows = listed.map((each) => {
     const here = each.position <= position;
     const cells = here ? [each.flow.contribution[0], each.flow.total[0]] : ["not yet", ""];
     return row(title(each.from), cells, here ? "" : "wb-pending");
@@ -67,7 +66,7 @@ export function partialSums(walk, node, position) {
   return section(
     "Partial sums",
     table(["From", "Adds", "Sum so far"], rows),
-    note(`${arrived} of ${arrivals.length} contributions have arrived`),
+    note(`${arrived} of ${expected} contributions have arrived`),
   );
 }
 
@@ -83,7 +82,7 @@ export function sent(walk, node, position) {
   const rows = step.flows
     .slice(0, MAX_ROWS)
     .map(({ name, contribution, total }) => row(title([name, ""]), [contribution[0], total[0]]));
-  const others = step.flows.length - MAX_ROWS;
+  const others = step.count - MAX_ROWS;
   const rest = others > 0 && note(`and ${others} more inputs`);
   return section("This step", table(["To", "Adds", "Sum so far"], rows), rest);
 }
@@ -92,7 +91,7 @@ export function sent(walk, node, position) {
  * @param {Node} name
  * @param {string[]} cells
  */
-function row(name, cells, className = "") {
+export function row(name, cells, className = "") {
   return html("tr", { class: className }, ...[name, ...cells].map((cell) => html("td", {}, cell)));
 }
 
@@ -100,7 +99,7 @@ function row(name, cells, className = "") {
  * @param {string[]} headings
  * @param {Node[]} rows
  */
-function table(headings, rows) {
+export function table(headings, rows) {
   const head = html("tr", {}, ...headings.map((heading) => html("th", {}, heading)));
   return html("table", {}, html("thead", {}, head), html("tbody", {}, ...rows));
 }

@@ -5,6 +5,25 @@ import { clamp, fill, html, note } from "./dom.js";
 import { Graph } from "./graph.js";
 import { header } from "./sections.js";
 
+/** @type {Record<string, string>} */
+const HINTS = {
+  repeat: "The result of an earlier op, repeated here.",
+  carried: "What this iteration is handed. The next one is handed the result at the arrow's start.",
+  cached: "A cached call. Double-click to look inside.",
+};
+
+/**
+ * @param {Card[]} cards
+ * @returns {Box}
+ */
+function middleOf(cards) {
+  const [x, y] = [0, 1].map((axis) => {
+    const ends = cards.flatMap(({ box }) => [box[axis], box[axis] + box[axis + 2]]);
+    return (Math.min(...ends) + Math.max(...ends)) / 2;
+  });
+  return [x, y, 0, 0];
+}
+
 export class Stage {
   /** @type {Graph | null} */
   graph = null;
@@ -13,7 +32,8 @@ export class Stage {
   #hovered;
 
   /**
-   * @param {{select: (node: number) => void, toggle: (call: number) => void}} on
+   * @param {{select: (node: number) => void, toggle: (call: number) => void,
+   *   open: (node: number) => void}} on
    * @param {AbortSignal} removed
    */
   constructor(on, removed) {
@@ -28,7 +48,8 @@ export class Stage {
       viewport.focus({ preventScroll: true });
       const call = /** @type {Element} */ (target).closest(".wb-toggle")?.getAttribute("data-call");
       const card = this.graph?.cardAt(target);
-      if (call) on.toggle(Number(call));
+      if (call && card?.kind === "cached") on.open(card.node);
+      else if (call) on.toggle(Number(call));
       else if (card) on.select(card.node);
     };
     viewport.addEventListener("click", activate);
@@ -37,9 +58,11 @@ export class Stage {
     viewport.addEventListener("pointerdown", () => (pressedOn = this.graph));
     viewport.addEventListener("pointerup", (event) => pressedOn !== this.graph && activate(event));
     viewport.addEventListener("dblclick", ({ target }) => {
-      const call = this.graph?.cardAt(target)?.call ?? null;
+      const card = this.graph?.cardAt(target);
       const onButton = /** @type {Element} */ (target).closest(".wb-toggle");
-      if (call !== null && !onButton) on.toggle(call);
+      if (!card || onButton) return;
+      if (card.kind === "cached") on.open(card.node);
+      else if (card.call !== null) on.toggle(card.call);
     });
     viewport.addEventListener("pointerover", ({ target }) => this.#hover(target));
     for (const event of ["pointerleave", "pointerdown", "wheel"]) {
@@ -50,15 +73,18 @@ export class Stage {
   /**
    * @param {Picture | null} picture
    * @param {(number | null)[]} focus The first of these nodes that is drawn is kept in view.
+   * @param {Loop} [loop] If it is given and folded, its middle is kept in view instead.
    */
-  show(picture, focus) {
+  show(picture, focus, loop) {
     this.#hover(null);
     this.graph = picture && new Graph(picture);
     fill(this.viewport, this.graph?.svg);
     const { graph } = this;
     if (!graph) return;
     const anchor = focus.map((node) => graph.cardOf(node)).find(Boolean) ?? graph.cards.at(-1);
-    this.camera.watch(graph.world, graph.picture, anchor?.box ?? [0, 0, 0, 0]);
+    const body = graph.cards.filter((card) => loop?.span === 1 && card.loops.includes(loop.key));
+    const box = body.length ? middleOf(body) : anchor?.box;
+    this.camera.watch(graph.world, graph.picture, box ?? [0, 0, 0, 0]);
   }
 
   /** @param {number | null} node */
@@ -82,7 +108,7 @@ export class Stage {
       tooltip,
       header({ ...card.outline, heading: card.heading }),
       card.call !== null && note(hint),
-      count === 0 && note("The result of an earlier op, repeated here."),
+      card.kind in HINTS && note(HINTS[card.kind]),
     );
     const stage = this.element.getBoundingClientRect();
     const { left, top, bottom } = card.element.getBoundingClientRect();

@@ -1,11 +1,9 @@
 // The bar above the graph: search, colours, the training step, and the backward pass's buttons.
 
-import { COMMANDS, button, dress } from "./controls.js";
+import { PAUSE, TAPE_COMMANDS as COMMANDS, button, dress, toggles } from "./controls.js";
 import { html } from "./dom.js";
 
 /** @import { Actions } from "./controls.js" */
-
-const PAUSE = { ...COMMANDS.play, label: "Pause", icon: "M5.5 3v10M10.5 3v10" };
 
 export class Toolbar {
   /**
@@ -23,13 +21,12 @@ export class Toolbar {
     });
     this.matches = html("span", { class: "wb-matches", role: "status" });
 
-    this.colours = /** @type {Role[]} */ (["value", "gradient"]).map((role) => {
-      const element = html("button", { type: "button", class: "wb-button" });
-      element.append(role === "value" ? "Values" : "Gradients");
-      element.title = `Colour by ${role} size (c)`;
-      element.addEventListener("click", () => on.colourBy(role));
-      return { role, element };
-    });
+    /** @type {[Role, string, string][]} */
+    const colours = [
+      ["value", "Values", "Colour by value size (c)"],
+      ["gradient", "Gradients", "Colour by gradient size (c)"],
+    ];
+    this.colours = toggles("Colour by", colours, on.colourBy);
 
     this.trainingStep = html("input", { type: "number", min: 1, "aria-label": "Training step" });
     this.trainingStep.addEventListener("input", () => {
@@ -44,19 +41,25 @@ export class Toolbar {
     this.picker = html("label", { class: "wb-picker" }, "Training step");
     this.picker.append(this.trainingStep, this.stepCount);
 
-    const names = /** @type {const} */ (["reset", "undo", "step", "finish", "play"]);
-    const [reset, undo, step, finish, play] = names.map((n) => button(COMMANDS[n], actions[n]));
-    step.classList.add("wb-primary");
-    this.buttons = { reset, undo, step, finish, play };
+    const make = (/** @type {keyof Actions} */ name) => button(COMMANDS[name], actions[name]);
+    this.buttons = {
+      reset: make("reset"),
+      undoIteration: make("undoIteration"),
+      undo: make("undo"),
+      step: make("step"),
+      stepIteration: make("stepIteration"),
+      finish: make("finish"),
+      play: make("play"),
+    };
+    this.buttons.step.classList.add("wb-primary");
 
     const viewing = /** @type {const} */ (["zoomOut", "zoomIn", "fit", "save"]);
-    const colours = this.colours.map((each) => each.element);
     this.element = html(
       "div",
       { class: "wb-toolbar" },
       html("div", { class: "wb-search" }, this.search, this.matches),
-      html("div", { class: "wb-switch", role: "group", "aria-label": "Colour by" }, ...colours),
-      html("div", { class: "wb-viewing" }, ...viewing.map((n) => button(COMMANDS[n], actions[n]))),
+      this.colours.element,
+      html("div", { class: "wb-viewing" }, ...viewing.map(make)),
       this.picker,
       html(
         "div",
@@ -67,7 +70,8 @@ export class Toolbar {
   }
 
   /** @param {Scene} scene */
-  showTrainingStep({ step, stepCount }) {
+  showScene({ step, stepCount, picture }) {
+    this.buttons.stepIteration.hidden = this.buttons.undoIteration.hidden = !picture?.loops.length;
     this.picker.hidden = stepCount < 2;
     this.trainingStep.max = `${stepCount}`;
     this.trainingStep.defaultValue = `${step + 1}`;
@@ -78,11 +82,11 @@ export class Toolbar {
 
   /** @param {{colourBy: Role, canUndo: boolean, canStep: boolean, playing: boolean}} state */
   update({ colourBy, canUndo, canStep, playing }) {
-    for (const { role, element } of this.colours) element.ariaPressed = `${role === colourBy}`;
-    const { undo, step, finish, play } = this.buttons;
+    this.colours.press(colourBy);
+    const { undo, undoIteration, step, stepIteration, finish, play } = this.buttons;
     // Not `disabled`, which would drop the keyboard's focus at either end of the pass.
-    undo.ariaDisabled = `${!canUndo}`;
-    step.ariaDisabled = finish.ariaDisabled = `${!canStep}`;
+    undo.ariaDisabled = undoIteration.ariaDisabled = `${!canUndo}`;
+    step.ariaDisabled = stepIteration.ariaDisabled = finish.ariaDisabled = `${!canStep}`;
     const wanted = playing ? PAUSE : COMMANDS.play;
     if (play.ariaLabel !== wanted.label) dress(play, wanted);
   }

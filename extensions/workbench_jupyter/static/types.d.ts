@@ -21,6 +21,10 @@ interface Outline {
 }
 
 interface Card {
+  kind: "op" | "leaf" | "call" | "repeat" | "carried" | "cached";
+  op: string;
+  /** The keys of the loops around it. Like those of calls, they are places in the code. */
+  loops: number[];
   /** The node whose numbers it shows. */
   node: number;
   /** All the nodes that it stands for: several for a closed call, none for a repeat. */
@@ -33,7 +37,55 @@ interface Card {
   box: Box;
 }
 
+interface Loop {
+  key: number;
+  /** Tells this run of the loop from the others. */
+  run: number;
+  header: string;
+  inferred: boolean;
+  length: number;
+  /** The first and last iterations that have anything to draw. */
+  first: number;
+  last: number;
+  current: number;
+  /** How many iterations are drawn. */
+  span: number;
+  depth: number;
+  /** The node that is selected at first. */
+  state: number | null;
+}
+
+/** The log10 of a norm. */
+type Size = number | "zero" | "infinite" | null;
+
+interface Norms {
+  of: Role;
+  stride: number;
+  lines: Size[][];
+  names: string[];
+  weights: string[];
+  unasked: string[];
+}
+
+interface Heat {
+  units: number;
+  ends: string[];
+  cells: string;
+}
+
+interface Shares {
+  weights: { shares: Size[]; running: Size[] }[];
+}
+
+interface Truncation {
+  errors: Size[];
+  norms: string[];
+  cosines: string[];
+  whole: string;
+}
+
 interface Picture {
+  loops: Loop[];
   svg: string;
   width: number;
   height: number;
@@ -51,6 +103,11 @@ interface Scene {
   nodeCount: number;
   step: number;
   stepCount: number;
+  /** Changes when the numbers do, and not when the viewpoint does. */
+  revision: number;
+  /** The loop that `wb.show` was given. */
+  focus: number | null;
+  trail: string[];
 }
 
 interface Flow {
@@ -58,17 +115,24 @@ interface Flow {
   name: string;
   contribution: Reading;
   total: Reading;
+  /** Its place, from 1, among the contributions to its target, and how many there are. */
+  rank: number;
+  of: number;
 }
 
 interface Step {
   node: number;
   heading: Heading;
   flows: Flow[];
+  /** Of all its flows, some of which an excerpt leaves out. */
+  count: number;
 }
 
 interface WalkData {
   seeds: Readings;
-  steps: Step[];
+  complete: boolean;
+  length: number;
+  steps: Record<number, Step>;
   scale: Scale | null;
 }
 
@@ -82,7 +146,35 @@ interface Statistics {
   histogram: number[];
 }
 
+interface Custom {
+  docstring: string | null;
+  source: string | null;
+  inputs: [port: string, given: string][];
+  outputs: [port: string, name: string][];
+  saved: { name: string; shape: number[]; plane: Plane }[];
+  savedCount: number;
+  released: boolean;
+  isLoss: boolean;
+}
+
+interface Check {
+  passed: boolean;
+  weighted: boolean;
+  inputs: {
+    port: string;
+    passed: boolean;
+    tried: number;
+    size: number;
+    shape?: number[];
+    entries?: { index: number[]; analytic: string; numeric: string; error: string }[];
+    difference?: Plane | null;
+  }[];
+}
+
 interface Details {
+  custom: Custom | null;
+  cached: boolean;
+  derivativeCount: number;
   outline: Outline;
   released: boolean;
   derivatives: { formula: string; numbers: string | null }[];

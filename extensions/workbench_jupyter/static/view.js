@@ -1,10 +1,11 @@
 // The graph view: it holds what the user has chosen, and keeps the parts in step with that.
 
-import { listenForKeys } from "./controls.js";
+import { TAPE_COMMANDS, button, listenForKeys } from "./controls.js";
 import { clamp, fill, html } from "./dom.js";
 import { exportSvg } from "./export.js";
 import { Footer } from "./footer.js";
 import { Kernel } from "./kernel.js";
+import { Loops } from "./loops.js";
 import { Panel } from "./panel.js";
 import { Player } from "./player.js";
 import { Stage } from "./stage.js";
@@ -15,6 +16,7 @@ import { NOT_WALKING } from "./walk.js";
 const SCALARS_HEIGHT = 380;
 const ARRAYS_HEIGHT = 510;
 const MAX_HEIGHT = 580;
+const LOOP_HEIGHT = 470; // Fixed, or the scrubber would move under the pointer.
 const PAN_STEP = 80;
 const ZOOM_STEP = 1.25;
 
@@ -28,6 +30,11 @@ export class GraphView {
   /** @type {number | null} The call that is being opened or closed. */
   #toggling = null;
   #match = 0;
+  /** The scene's text and the position, as they were last drawn. */
+  #drawn = { scene: "", position: NOT_WALKING };
+  /** @type {(number | null)[]} What was selected outside each cached call that is open. */
+  #chosenOutside = [];
+  #trail = html("nav", { class: "wb-trail", "aria-label": "Open cached calls" });
   #notices = html("div", { class: "wb-notices", role: "status" });
 
   /**
@@ -38,8 +45,9 @@ export class GraphView {
     const actions = this.#actions();
     this.#scene = JSON.parse(model.get("scene"));
     this.kernel = new Kernel(model);
-    this.player = new Player(model, this.kernel, (moved) => this.#onPlayer(moved));
-    this.panel = new Panel(this.kernel);
+    this.player = new Player(model, this.kernel, () => this.#paint());
+    this.panel = new Panel(this.kernel, (node) => this.#open(node));
+    this.loops = new Loops(this.kernel, (ask, parameters) => this.#ask(ask, parameters), removed);
     this.footer = new Footer((position) => this.player.seek(position));
     this.toolbar = new Toolbar(actions, {
       search: (direction) => this.#search(direction),
@@ -47,22 +55,48 @@ export class GraphView {
       chooseStep: (step) => this.#ask("step", { step }),
     });
     this.stage = new Stage(
-      { select: (node) => this.#select(node), toggle: (call) => this.#toggle(call) },
+      {
+        select: (node) => this.#select(node),
+        toggle: (call) => this.#toggle(call),
+        open: (node) => this.#open(node),
+      },
       removed,
     );
     this.element = html(
       "div",
       { class: model.get("docked") ? "wb wb-docked" : "wb", role: "group" },
       this.toolbar.element,
+      this.#trail,
       this.#notices,
       html("div", { class: "wb-main" }, this.stage.element, this.panel.element),
+      this.loops.element,
       this.footer.element,
     );
     this.element.ariaLabel = "Recorded graph";
     listenForKeys(this.element, actions, removed);
     removed.addEventListener("abort", () => this.player.pause());
-    model.on("change:scene", () => this.#showScene(JSON.parse(model.get("scene"))));
-    this.#showScene(this.#scene);
+    // These often change in one message, and are then all in place by the first event.
+    for (const name of ["scene", "walk", "position"]) {
+      model.on(`change:${name}`, () => this.#update(model));
+    }
+    this.#update(model);
+  }
+
+  /** @param {Model} model */
+  #update(model) {
+    const [before, walk] = [this.#drawn, this.player.walk];
+    this.player.load();
+    const { position } = this.player;
+    const now = (this.#drawn = { scene: model.get("scene"), position });
+    const [redrawn, moved] = [now.scene !== before.scene, position !== before.position];
+    if (!redrawn && !moved && walk === this.player.walk) return;
+    if (redrawn) this.#showScene(JSON.parse(now.scene));
+    if (moved && this.#walk) {
+      this.#chosen = this.#walk.stepBefore(position)?.node ?? this.#scene.head;
+      this.stage.reveal(this.#chosen);
+    }
+    this.#paint();
+    if (redrawn || moved || this.#walk) this.#showSelection();
   }
 
   /** @returns {import("./controls.js").Actions} */
@@ -70,6 +104,13 @@ export class GraphView {
     return {
       step: () => this.player.move(1),
       undo: () => this.player.position > 0 && this.player.move(-1),
+      stepIteration: () => this.loops.active && this.player.moveByIteration(1),
+      undoIteration: () =>
+        this.loops.active && this.player.position > 0 && this.player.moveByIteration(-1),
+      earlier: () => this.loops.scrub(-1),
+      later: () => this.loops.scrub(1),
+      leave: () =>
+        this.#scene.trail.length && this.#ask("leave", { depth: this.#scene.trail.length - 1 }),
       play: () => this.player.playOrPause(),
       reset: () => this.player.seek(0),
       finish: () => this.player.seek(Infinity),
@@ -78,7 +119,8 @@ export class GraphView {
       toggle: () => {
         const card = this.stage.graph?.cardOf(this.#selected);
         const call = card?.call ?? card?.frames.at(-1);
-        if (call !== undefined) this.#toggle(call);
+        if (card?.kind === "cached") this.#open(card.node);
+        else if (call !== undefined) this.#toggle(call);
       },
       search: () => this.toolbar.search.select(),
       colour: () => this.#colour(this.#colourBy === "value" ? "gradient" : "value"),
@@ -94,7 +136,7 @@ export class GraphView {
   }
 
   get #selected() {
-    return this.#chosen ?? this.#scene.head;
+    return this.#chosen ?? this.loops.active?.loop.state ?? this.#scene.head;
   }
 
   /** The walk, once the user has started it. */
@@ -115,39 +157,82 @@ export class GraphView {
 
   /** @param {Scene} scene */
   #showScene(scene) {
+    const depth = this.#scene.trail.length;
     this.#scene = scene;
     const cards = scene.picture?.cards ?? [];
     const least = cards.some((card) => card.outline.shape.length) ? ARRAYS_HEIGHT : SCALARS_HEIGHT;
-    const height = clamp(scene.picture?.height ?? 0, least, MAX_HEIGHT);
+    const fitted = clamp(scene.picture?.height ?? 0, least, MAX_HEIGHT);
+    const height = scene.picture?.loops.length ? LOOP_HEIGHT : fitted;
     this.element.style.setProperty("--wb-height", `${height}px`);
     this.element.classList.toggle("wb-empty", !cards.length);
     this.#notify();
-    this.toolbar.showTrainingStep(scene);
+    this.toolbar.showScene(scene);
+    this.loops.show(scene);
+    this.#showTrail(scene.trail);
     const call = this.#toggling ?? NaN;
     const toggled = cards.findLast((card) => card.call === call || card.frames.includes(call));
     this.#toggling = null;
-    this.#chosen = this.#successor(cards);
-    this.stage.show(scene.picture, [toggled?.node ?? null, this.#chosen, scene.head]);
-    if (toggled) this.stage.camera.goHome();
+    if (scene.trail.length > depth) this.#chosenOutside[depth] = this.#chosen;
+    const stayed = scene.trail.length === depth;
+    const back = scene.trail.length < depth ? this.#chosenOutside[scene.trail.length] : null;
+    this.#chosen = stayed ? this.#successor(cards) : this.#drawnIn(cards, back);
+    const loop = toggled || this.#chosen !== null ? undefined : this.loops.active?.loop;
+    this.stage.show(scene.picture, [toggled?.node ?? null, this.#selected, scene.head], loop);
+    if (toggled || !stayed) this.stage.camera.goHome();
     this.#markMatches();
-    this.#paint();
-    this.#showSelection();
   }
 
   /**
-   * The chosen node in a new scene. In another training step, that is the same code's.
+   * @param {Card[]} cards
+   * @param {number | null} node
+   */
+  #drawnIn(cards, node) {
+    return cards.some((card) => card.node === node || card.nodes.includes(node ?? NaN))
+      ? node
+      : null;
+  }
+
+  /**
+   * The chosen node in a new scene. In another iteration or training step, that is the same code's.
    * @param {Card[]} cards
    */
   #successor(cards) {
-    const chosen = this.#chosen ?? NaN;
-    if (cards.some((card) => card.node === chosen || card.nodes.includes(chosen))) return chosen;
-    const before = this.stage.graph?.cardOf(chosen);
-    if (!before) return null;
+    const { graph } = this.stage;
+    const before = graph?.cardOf(this.#chosen);
+    if (!graph || !before || before.node !== this.#chosen)
+      return this.#drawnIn(cards, this.#chosen);
     /** @param {Card} card */
-    const origin = ({ heading, outline }) => JSON.stringify([heading, outline.source]);
+    const origin = ({ kind, op, heading, outline }) =>
+      JSON.stringify([kind, op, heading[0], outline.source]);
     const wanted = origin(before);
-    const rank = this.stage.graph?.cards.filter((card) => origin(card) === wanted).indexOf(before);
-    return cards.filter((card) => origin(card) === wanted)[rank ?? 0]?.node ?? null;
+    const [earlier, alike] = [graph.cards, cards].map((all) =>
+      all.filter((card) => origin(card) === wanted),
+    );
+    return (
+      alike[earlier.indexOf(before)]?.node ??
+      this.#drawnIn(cards, this.#chosen) ??
+      alike.at(-1)?.node ??
+      null
+    );
+  }
+
+  /** @param {string[]} titles Of the cached calls that are open, outermost first. */
+  #showTrail(titles) {
+    this.#trail.hidden = !titles.length;
+    const crumbs = ["Tape", ...titles].flatMap((text, depth) => {
+      if (depth === titles.length)
+        return [html("code", {}, text), html("small", {}, "cached call, replayed")];
+      const crumb = button({ label: text, keys: [] }, () => this.#ask("leave", { depth }));
+      return [crumb, html("span", {}, "›")];
+    });
+    fill(this.#trail, button(TAPE_COMMANDS.leave, this.#actions().leave), ...crumbs);
+  }
+
+  /** @param {number} node */
+  #open(node) {
+    this.#chosen = node;
+    this.stage.viewport.focus({ preventScroll: true });
+    this.#ask("open", { node });
   }
 
   /** @param {string[]} errors Shown after the scene's own notices. */
@@ -161,18 +246,7 @@ export class GraphView {
    * @param {object} parameters
    */
   #ask(ask, parameters) {
-    this.kernel.ask(ask, parameters).catch((error) => this.#notify(error.message));
-  }
-
-  /** @param {boolean} moved */
-  #onPlayer(moved) {
-    this.#paint();
-    if (!moved) return;
-    if (this.#walk) {
-      this.#chosen = this.#walk.stepBefore(this.player.position)?.node ?? null;
-      this.stage.reveal(this.#selected);
-    }
-    this.#showSelection();
+    return this.kernel.ask(ask, parameters).catch((error) => this.#notify(error.message));
   }
 
   #paint() {
@@ -196,13 +270,18 @@ export class GraphView {
   /** @param {number} node */
   #select(node) {
     this.#chosen = node;
+    const loop = this.stage.graph?.cardOf(node)?.loops.at(-1);
+    if (loop !== undefined) this.loops.choose(loop);
     this.#showSelection();
   }
 
   #showSelection() {
     const node = this.#selected;
     const home = this.stage.graph?.cardOf(node);
-    this.stage.graph?.mark("wb-selected", (card) => card === home || card.node === node);
+    this.stage.graph?.mark(
+      "wb-selected",
+      (card) => card === home || (card.node === node && card.kind !== "carried"),
+    );
     const outline = home?.node === node ? home.outline : undefined;
     const { position } = this.player;
     this.panel.show(node === null ? null : { node, outline, walk: this.#walk, position });

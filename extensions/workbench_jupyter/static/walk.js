@@ -1,4 +1,5 @@
 // A backward pass that the kernel has summarised, and the state of it after any number of steps.
+// Of a long pass, only the steps that touch the picture at one position are here.
 
 export const NOT_WALKING = -1;
 
@@ -9,20 +10,24 @@ export class Walk {
   #arrivals = new Map();
   /** @type {Map<number, number>} */
   #appliedAt = new Map();
+  #steps;
 
   /** @param {WalkData} data */
-  constructor({ seeds, steps, scale }) {
+  constructor({ complete, length, seeds, steps, scale }) {
+    this.complete = complete;
+    this.length = length;
     this.seeds = seeds;
-    this.steps = steps;
     this.scale = scale;
-    steps.forEach((step, index) => {
-      this.#appliedAt.set(step.node, index + 1);
+    this.#steps = steps;
+    for (const [key, step] of Object.entries(steps)) {
+      const position = Number(key);
+      this.#appliedAt.set(step.node, position);
       for (const flow of step.flows) {
         const arrivals = this.arrivals(flow.target);
-        arrivals.push({ position: index + 1, from: step.heading, flow });
+        arrivals.push({ position, from: step.heading, flow });
         this.#arrivals.set(flow.target, arrivals);
       }
-    });
+    }
   }
 
   /** @param {number} node */
@@ -37,9 +42,9 @@ export class Walk {
    */
   progress(node, position) {
     const arrivals = this.arrivals(node);
-    const last = arrivals.findLastIndex((arrival) => arrival.position <= position);
-    const reading = last < 0 ? this.seeds[node] : arrivals[last].flow.total;
-    return { reading, arrived: last + 1, expected: arrivals.length };
+    const last = arrivals.findLast((arrival) => arrival.position <= position)?.flow;
+    const reading = last ? last.total : this.seeds[node];
+    return { reading, arrived: last?.rank ?? 0, expected: arrivals[0]?.flow.of ?? 0 };
   }
 
   /**
@@ -56,6 +61,6 @@ export class Walk {
    * @returns {Step | undefined}
    */
   stepBefore(position) {
-    return this.steps[position - 1];
+    return this.#steps[position];
   }
 }
