@@ -49,6 +49,7 @@ _LAZY_NAMES = {
     "CachedOp": "cached.op",
     "GradcheckError": "checking",
     "Graph": "graph.ir",
+    "GraphFileError": "graph.saving",
     "LoopState": "control",
     "Monitor": "inspect.monitoring",
     "compare": "inspect.comparison",

@@ -41,6 +41,15 @@ def seed(seed: int | None = None) -> None:
     _SEED(None if seed is None else operator.index(seed))
 
 
+def position() -> Any:
+    """Where the stream stands, for `rewind`."""
+    return _generator.bit_generator.state
+
+
+def rewind(position: Any) -> None:
+    _generator.bit_generator.state = position
+
+
 def _declare(name: str, draw: Callable[..., Value]) -> Callable[..., Any]:
     def forward(shape: Shape, dtype: Any, device: str, *parameters: int) -> Value:
         return devices.move(draw(shape, dtype, *parameters).astype(dtype, copy=False), device)

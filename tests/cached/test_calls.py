@@ -23,7 +23,7 @@ def triple(x):
 
 def test_results_are_the_callers_own():
     c = np.ones(2)
-    f = wb.cached(lambda x: (x * 2 + x, x[:1], c, wnp.zeros(2), x * 3))
+    f = wb.cached(lambda x: (x * 2 + x, x[:1] * 1, c, wnp.zeros(2), x * 3))
     for given in (lambda x: x, wb.array):
         results = []
         for scale in (1, 2, 3):
@@ -308,8 +308,12 @@ def test_shapes_that_depend_on_the_data():
 def test_an_error_in_a_later_call_names_the_line():
     f = wb.cached(lambda x, index: x[index] * 2)
     f(X, np.array([0]))
-    with pytest.raises(IndexError, match=r"x\[index\] \* 2"):
+    with pytest.raises(IndexError, match="out of bounds"):
         f(X, np.array([5]))
+    with pytest.raises(IndexError, match=r"x\[index\] \* 2"):
+        graph = wb.CachedOp(f.graph())
+        graph(X, np.array([0]))
+        graph(X, np.array([5]))
     assert f(X, np.array([1])) == 4
 
 
@@ -384,3 +388,66 @@ def test_an_op_from_a_graph():
         op(X, X)
     with pytest.raises(wb.ShapeError, match=r"float64\[2\].*float64\[3\]"):
         op(np.ones(3))
+
+
+def test_a_graph_has_the_present_values_of_what_it_captured():
+    w = wb.variable(X)
+    f = wb.cached(lambda x: (Cube()(x * w, "a")[0], x, 3))
+    f(X)
+    w *= 2
+    for graph in (f.graph(), f.optimized_graph()):
+        op = pickle.loads(pickle.dumps(wb.CachedOp(graph)))
+        assert [np.asarray(each).tolist() for each in op(X)] == [[8, 512], [1, 2], 3]
+
+
+@pytest.mark.parametrize(
+    ("f", "reason"),
+    [
+        (lambda x, t: x.fill(t), "in place"),
+        (lambda x, t: (x * t, "text"), "str"),
+        (lambda x, t: x * int(t), "one value of `t`"),
+    ],
+)
+def test_a_graph_that_is_not_the_whole_story(f, reason, tmp_path):
+    graph = wb.cached(f).graph(X.copy(), 2.0)
+    for use in (wb.CachedOp, lambda graph: graph.save(tmp_path / "graph")):
+        with pytest.raises(wb.GraphError, match=reason):
+            use(graph)
+
+
+@pytest.mark.parametrize("given", [np.array, wb.array])
+def test_returned_views_are_views(given):
+    @wb.cached
+    def f(x):
+        y = x * 2
+        return x[:1], y, y[::-1]
+
+    for _ in range(2):
+        x = given(X)
+        head, y, backwards = f(x)
+        head *= 5
+        backwards[0] = 0
+        assert_array_equal([x, y], [[5, 2], [2, 0]])
+
+
+def test_a_function_that_records_and_leaves_backward_to_its_caller():
+    w = wb.variable(3.0)
+
+    @wb.cached
+    def f(x):
+        with wb.record():
+            return (w * x).sum()
+
+    with pytest.warns(wb.NotCachedWarning, match="around the call"):
+        for scale in (1, 2, 3):
+            f(scale * X).backward()
+            assert w.grad == 3 * scale
+
+
+def test_adding_into_a_plain_buffer():
+    def f(x):
+        total = np.zeros(2)
+        total += x
+
+    with pytest.raises(wb.TraceError, match="workbench import numpy"):
+        wb.cached(f)(X)

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
+import scipy.stats
 from numpy.testing import assert_array_equal
 
 import workbench as wb
@@ -55,6 +56,13 @@ CHANGES = [
         "change()",
         "`k` changed from 2 to 3",
     ),
+    ("p = np.poly1d([1, 0])\ndef f(x): return x * p(2)", "p[0] = 5", "`p."),
+    (
+        "k = 2\ng = functools.singledispatch(lambda n: k * n)\nf = lambda x: x * g(1)",
+        "k = 3",
+        "`k`",
+    ),
+    ("d = {'a': 2}; v = d.values()\ndef f(x): return sum(v) * x", "d['a'] = 3", "`v[0]`"),
     ("s = [2]\ndef f(x, s=s): return s[0] * x", "s[0] = 3", "[0]"),
     ("s = [2]\nf = functools.partial(lambda s, x: s[0] * x, s)", "s[0] = 3", "[0]"),
     ("k = 2\nf = wb.grad(lambda x: (k * x).sum())", "k = 3", "`k`"),
@@ -179,6 +187,8 @@ def test_methods():
 
 
 GENERATOR = np.random.default_rng(0)
+FROZEN = scipy.stats.norm()
+FROZEN.random_state = np.random.default_rng(1)
 COUNTER = iter(range(10**9))
 
 
@@ -190,6 +200,7 @@ COUNTER = iter(range(10**9))
         lambda: GENERATOR.normal(size=2),
         lambda: np.random.default_rng().normal(size=2),
         lambda: random.random(),
+        lambda: FROZEN.rvs(2),
         lambda: time.perf_counter(),
         lambda: next(COUNTER),
     ],
@@ -257,3 +268,94 @@ def test_values_that_would_be_baked_in(f, way_out):
 def test_a_changed_container_argument():
     with pytest.raises(wb.TraceError, match="list or dict"):
         wb.cached(lambda state: state.update(h=state["h"] + 1))({"h": X})
+
+
+def test_a_new_attribute_is_stored_at_every_call():
+    class Layer:
+        @wb.cached
+        def forward(self, x):
+            self.last = x * 2
+            return x
+
+    layer = Layer()
+    with pytest.warns(wb.NotCachedWarning, match="self.last"):
+        for scale in (1, 2, 3):
+            layer.forward(scale * X)
+            assert_array_equal(layer.last, 2 * scale * X)
+
+
+@pytest.mark.filterwarnings("ignore::workbench.NotCachedWarning")
+@pytest.mark.parametrize("signs", [(1, -1, 1), (-1, 1, -1)])
+def test_an_error_that_the_function_handles(signs):
+    def f(matrix):
+        noise = wb.random.normal()
+        try:
+            np.linalg.cholesky(matrix)
+        except np.linalg.LinAlgError:
+            return noise
+        return noise + 1
+
+    runs = []
+    for g in (f, wb.cached(f)):
+        wb.random.seed(0)
+        runs.append([float(g(sign * np.eye(2))) for sign in signs])
+    assert runs[0] == runs[1]
+
+
+def test_a_refusal_that_the_function_swallows():
+    def f(x):
+        try:
+            return x * float(x[0])
+        except TypeError:
+            return x
+
+    with pytest.raises(wb.TraceError):
+        wb.cached(f)(X)
+
+
+def test_the_same_array_given_twice():
+    a, b = wb.variable(1.0), wb.variable(2.0)
+
+    def f(u, v):
+        with wb.record():
+            y = u * v * v * b
+        return [*wb.gradients(y, [u, v]), u is v]
+
+    cached = wb.cached(f)
+    for pair in [(a, wb.variable(3.0)), (a, a), (a, b), (a, a), (a, wb.variable(4.0))]:
+        assert cached(*pair) == f(*pair)
+
+
+def test_a_written_argument_that_is_also_captured():
+    z = X.copy()
+
+    @wb.cached
+    def f(x):
+        x *= 2
+        return x + z
+
+    with pytest.raises(wb.TraceError, match="two ways"):
+        f(z)
+    f(X.copy())
+    assert_array_equal(f(z), 4 * X)
+
+
+def test_a_test_for_numpys_types():
+    f = wb.cached(lambda x: x if isinstance(x, np.ndarray) else -x)
+    assert_array_equal(f(X), X)
+
+
+def test_a_file_that_is_read(tmp_path):
+    path = tmp_path / "k"
+    f = wb.cached(lambda x: x * float(path.read_text()))
+    with pytest.warns(wb.NotCachedWarning):
+        for k in (2, 5, 7):
+            path.write_text(str(k))
+            assert_array_equal(f(X), k * X)
+
+
+def test_a_counter_that_retraces_every_call():
+    f = wb.cached(lambda x, step: x * step)
+    with pytest.warns(wb.NotCachedWarning, match="`step` changed"):
+        for step in range(100):
+            f(X, step)

@@ -14,6 +14,7 @@ MB = 1 << 20
 @pytest.fixture
 def allocated():
     """Bytes allocated now and at the peak. With the collector off, a cycle counts as a leak."""
+    assert wb.trace(np.sin, 1.0).nodes  # imports what is loaded on first use
     gc.collect()
     gc.disable()
     tracemalloc.start()

@@ -69,6 +69,24 @@ def test_a_write_through_a_view_of_a_zero_dimensional_array():
     assert_array_equal([y, *x.grad], [2, 0, 1])
 
 
+def test_writes_through_the_parts_of_a_complex_array():
+    def f(x):
+        z = x * (1 + 2j)
+        z.real[0] = x[1] ** 2
+        z.imag *= 3
+        return z
+
+    start = np.array([1.0, 2.0])
+    assert_array_equal(f(wb.array(start)), f(start))
+    assert_array_equal(wb.grad(lambda x: (f(x).real + f(x).imag).sum())(start), [6, 11])
+
+
+def test_a_float16_gradient_with_many_terms():
+    rows = np.zeros((5000, 2), np.float16)
+    gradient = wb.grad(lambda b: (rows + b).mean(0).sum())(np.ones(2, np.float16))
+    assert_allclose(gradient, np.ones(2, np.float16), rtol=0.01, strict=True)
+
+
 def test_out_by_position():
     x, out = wb.array([[1.0, 3.0]]), wb.array([0.0])
     assert np.var(x, 1, None, out, 1) is out

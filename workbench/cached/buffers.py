@@ -108,7 +108,7 @@ class MemoryPlan:
         """Whether the node at `position` is the last to see the memory of its operand."""
         others = set().union(*map(self.owners_of, node.inputs[1:]))
         return (
-            self.owners.get(symbol) == {symbol}
+            self.owners.get(symbol) == frozenset([symbol])
             and self.live_until[symbol] == position
             and symbol not in self.escaping
             and symbol not in self.buffer_of

@@ -1,9 +1,8 @@
-"""Noticing that a trace used the clock or random numbers, which its graph would keep for ever."""
+"""Noticing that a trace used random numbers, the clock or a file, which its graph would keep."""
 
-import os
+import pickle
 import random
 import sys
-import sysconfig
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
@@ -11,53 +10,53 @@ from typing import Any
 
 import numpy as np
 
-import workbench
+from workbench.cached.mentions import is_library_file
 
-_LIBRARY_FOLDERS = (
-    *{sysconfig.get_path(kind) for kind in ("stdlib", "platstdlib", "purelib", "platlib")},
-    os.path.dirname(workbench.__file__),
-    "<frozen",
-)
+GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)
 _CLOCKS = {"time", "perf_counter", "monotonic", "process_time", "thread_time", "now", "today"}
 _CLOCKS |= {f"{name}_ns" for name in _CLOCKS} | {"utcnow", "localtime", "gmtime"}
-# Code that mentions none of these need not be watched call by call.
-SUSPECTS = _CLOCKS | {
-    "urandom",
-    "default_rng",
-    "RandomState",
-    "Generator",
-    "SeedSequence",
-    "Random",
-}
-SUSPECTS |= {"SystemRandom", "PCG64", "secrets", "uuid1", "uuid4", "rvs"}
+_ENTROPY = {"urandom", "default_rng", "RandomState", "Generator", "SeedSequence", "Random", "rvs"}
+_ENTROPY |= {"SystemRandom", "PCG64", "secrets", "uuid1", "uuid4", "qmc"}
+_ADVICE = "wb.random can be cached"
 
 
-def is_library_file(file: str | None) -> bool:
-    return file is None or file.startswith(_LIBRARY_FOLDERS)
+def is_suspect(name: str) -> bool:
+    """Code that mentions no such name need not be watched call by call."""
+    reads_files = name.startswith(("open", "read", "load")) or name in ("genfromtxt", "fromfile")
+    return reads_files or name in _CLOCKS or name in _ENTROPY
 
 
-def _global_generators() -> tuple[Any, ...]:
-    _name, keys, *position = np.random.get_state()
-    return np.asarray(keys).tobytes(), position, random.getstate()
+def _states(generators: dict[str, Any]) -> dict[str, Any]:
+    states = {
+        "np.random": pickle.dumps(np.random.get_state(legacy=False)),
+        "random": random.getstate(),
+    }
+    if torch := sys.modules.get("torch"):
+        states["torch"] = torch.get_rng_state().numpy().tobytes()
+    for path, generator in generators.items():
+        is_system = isinstance(generator, random.SystemRandom)  # which has no state to compare
+        states[path] = object() if is_system else pickle.dumps(generator)
+    return states
 
 
 @contextmanager
-def watching_for_chance(give_up: Callable[[str], None], closely: bool) -> Iterator[None]:
-    """`closely` tells a seeded generator from an unseeded one by watching for calls to the OS."""
+def watching_for_chance(
+    give_up: Callable[[str], None], generators: dict[str, Any], closely: bool
+) -> Iterator[None]:
+    """`closely` watches for calls to the system, which tell an unseeded generator from a seeded."""
 
     def on_call(frame: FrameType, event: str, function: Any) -> None:
-        if event == "c_call" and function.__name__ == "urandom":
-            give_up("it draws from an unseeded generator; wb.random can be cached")
-        elif (
-            event == "c_call"
-            and function.__name__ in _CLOCKS
-            and not is_library_file(frame.f_code.co_filename)
-        ):
+        name, file = function.__name__ if event == "c_call" else None, frame.f_code.co_filename
+        if name == "urandom":
+            give_up(f"it draws from an unseeded generator; {_ADVICE}")
+        elif name in _CLOCKS and not is_library_file(file):
             give_up("it reads the clock")
+        elif name == "open" and not file.endswith("tokenize.py"):  # which reads source lines for us
+            give_up("it opens a file")
 
-    before, hook = _global_generators(), closely and sys.getprofile() is None
+    before, hook = _states(generators), closely and sys.getprofile() is None
     if closely and not hook:
-        give_up("it may use the clock or a random generator, and a profiler hides whether it does")
+        give_up("a profiler hides whether it uses the clock, a file or a random generator")
     try:
         if hook:
             sys.setprofile(on_call)
@@ -65,5 +64,6 @@ def watching_for_chance(give_up: Callable[[str], None], closely: bool) -> Iterat
     finally:
         if hook:
             sys.setprofile(None)
-    if _global_generators() != before:
-        give_up("it draws from np.random or random; wb.random can be cached")
+    for path, state in _states(generators).items():
+        if state != before.get(path, state):
+            give_up(f"it draws from `{path}`; {_ADVICE}")

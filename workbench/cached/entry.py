@@ -1,10 +1,12 @@
 """One traced version of a cached function, and how a call runs on it."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from workbench.cached.from_graph import Incomplete
 from workbench.cached.guards import Guards, describe_change, same
 from workbench.cached.program import Options, Program, Saved
 from workbench.cached.signature import HISTORIES, history, private_values
@@ -17,8 +19,8 @@ from workbench.core.modes import state
 from workbench.core.op import Value
 from workbench.core.shadows import EXITS, note_exit
 from workbench.core.variables import backward_passes
-from workbench.core.views import View
-from workbench.graph.ir import Graph, Symbol
+from workbench.core.views import View, in_order
+from workbench.graph.ir import Graph, Symbol, constant_symbol
 from workbench.graph.replay import replay
 
 
@@ -34,9 +36,12 @@ class Entry:
         self.has_effects = bool(trace.effects.writes or trace.effects.events)
         self._results = trace.results
         self._returns_first_output = trace.results == Result("output", 0)
+        self._returned = trace.returned_outputs
         self._lost = [at for at, kind in enumerate(trace.histories) if kind == 2]
         self._zero_dimensional = [at for at, x in enumerate(trace.output_values) if not x.ndim]
-        self._changed = {at for at, _output in trace.effects.writes} | set(trace.effects.grads)
+        self._changed = {at for at, _output in trace.effects.writes}
+        self._changed |= {at for _event, at in trace.effects.events if at is not None}
+        self.draws = bool(self.program.kept)
         self._scalars = [isinstance(each, np.generic) for each in trace.output_values]
         self._tracked = [at for at, kind in enumerate(trace.histories) if kind == 1]
         self._saves = bool(self._tracked or graph.marks)
@@ -57,12 +62,39 @@ class Entry:
         ]
         self._reads_gradients = any(type(each) is int for each in self._captured)
         self._has_conditions = bool(self._pinned or self._grad_reqs or self._captured)
-        graph.captured = [outside.value for outside in trace.outsides[count:]]
-        graph.structure = trees.map_leaves(_saved_position, trace.results)
+        self._traced_captures = [outside.value for outside in trace.outsides[count:]]
 
     @property
     def graph(self) -> Graph:
         return self.program.graph
+
+    def standalone(self, graph: Graph) -> Graph:
+        """One of its graphs with all that it needs to be saved or called by itself."""
+        outputs, reasons = list(graph.outputs), []
+
+        def position(result: Result) -> int | None:
+            if result.kind in ("output", "float", "view"):
+                return int(result.what)
+            if result.kind == "input":
+                outputs.append(graph.inputs[result.what])
+            elif isinstance(result.what, (int, float, complex)):
+                outputs.append(constant_symbol(np.asarray(result.what)[()]))
+            else:
+                reasons.append(f"returns a {type(result.what).__name__}, which is no array")
+            return len(outputs) - 1
+
+        structure = trees.map_leaves(position, self._results)
+        if self.has_effects:
+            reasons.append("changes arrays or gradients in place; return the new values instead")
+        if self._pinned:
+            name = self._names[next(iter(self._pinned))]
+            reasons.append(f"holds only for one value of `{name}`, which Python code uses")
+        captured = [
+            each._value if isinstance(each, Array) else traced
+            for each, traced in zip(self._captured, self._traced_captures, strict=True)
+        ]
+        structure = Incomplete(reasons[0]) if reasons else structure
+        return dataclasses.replace(graph, outputs=outputs, structure=structure, captured=captured)
 
     def inputs_for(self, arguments: list[Any]) -> list[Any]:
         given = arguments + self._captured
@@ -103,10 +135,8 @@ class Entry:
             if not unique and identities.count(identities[at]) > 1:
                 return True
             if type(roots[at]) is np.ndarray:
-                others = (
-                    x for other, x in enumerate(roots) if other != at and type(x) is np.ndarray
-                )
-                if any(np.shares_memory(x, roots[at]) for x in others):
+                others = [*roots[:at], *roots[at + 1 :], *self.guards.plain_arrays]
+                if any(type(x) is np.ndarray and np.shares_memory(x, roots[at]) for x in others):
                     return True
         return False
 
@@ -185,7 +215,9 @@ class Entry:
                 given[at]._variable.grad = None if output is None else arrays[output]
             for at, output in self.effects.writes:
                 write_back(given[at], arrays[output])
-        return self._result(given, arrays, exported if plain else None)
+        if plain:
+            arrays = [exported(x) if at in self._returned else x for at, x in enumerate(arrays)]
+        return self._result(given, arrays)
 
     def _repeat_events(self, given: list[Any]) -> None:
         for event, at in self.effects.events:
@@ -198,13 +230,18 @@ class Entry:
             else:
                 getattr(given[at]._variable, event)()
 
-    def _result(self, given: list[Any], outputs: list[Any], export: Any = None) -> Any:
-        if self._returns_first_output and export is None:
+    def _result(self, given: list[Any], outputs: list[Any]) -> Any:
+        if self._returns_first_output:
             return outputs[0]
 
         def leaf(result: Result) -> Any:
             if result.kind == "output":
-                return export(outputs[result.what]) if export else outputs[result.what]
+                return outputs[result.what]
+            if result.kind == "view":
+                root, steps = leaf(result.root), in_order(result.steps)
+                for op, parameters in steps:
+                    root = op(root, *parameters)
+                return root
             if result.kind == "float":
                 return float(raw(outputs[result.what]))
             return given[result.what] if result.kind == "input" else result.what
@@ -218,10 +255,6 @@ def exported(array: Any) -> Any:
         return array
     value = array._value
     return value if isinstance(value, np.generic) else value.copy(order="K")
-
-
-def _saved_position(result: Result) -> Any:
-    return result.what if result.kind in ("output", "float") else None
 
 
 def check_dynamic(graph: Graph, options: Options) -> None:

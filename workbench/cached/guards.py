@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from workbench.core import devices
+from workbench.core.versions import snapshot
 
 MISSING: Any = type("Missing", (), {"__repr__": lambda _self: "undefined"})()
 _PLAIN_VALUES = (bool, int, float, complex, str, bytes, np.number, np.bool)
@@ -123,18 +124,25 @@ class _Content:
     nbytes: int
 
     def holds(self) -> bool:
-        value = self.value
-        if type(value) is np.ndarray and value.flags.c_contiguous:
-            # `startswith` compares bit for bit, and unlike `tobytes` it allocates nothing.
-            shape, dtype, data = self.expected
-            return bool(value.shape == shape and value.dtype == dtype and data.startswith(value))
-        return bool(self.read(value) == self.expected)
+        return bool(self.expected == self.read(self.value))
 
     def change(self) -> str | None:
         return None if self.holds() else f"the contents of `{self.path}` changed"
 
     def test(self, name: Callable[[Any], str]) -> str:
         return f"{name(self.holds)}()"
+
+
+class _Unchanged:
+    """Equal to a contiguous array for as long as that has the same bits. Entries share the copy."""
+
+    def __init__(self, array: Any) -> None:
+        self._copy = snapshot(array)
+        self._data = self._copy.base or array.tobytes()
+
+    def __eq__(self, array: Any) -> bool:
+        same_layout = array.shape == self._copy.shape and array.dtype == self._copy.dtype
+        return bool(same_layout and self._data.startswith(array))  # which allocates nothing
 
 
 def _contents(array: Any) -> tuple[Any, ...]:
@@ -147,6 +155,7 @@ class Guards:
 
     def __init__(self) -> None:
         self._guards: list[_Identity | _Items | _Content] = []
+        self.plain_arrays: list[Any] = []
         self.hold: Callable[[], bool] = lambda: False
 
     def __len__(self) -> int:
@@ -165,7 +174,12 @@ class Guards:
         return found
 
     def watch_content(self, path: str, array: Any) -> None:
-        self._guards.append(_Content(path, array, _contents, _contents(array), array.nbytes))
+        self.plain_arrays.append(array)
+        if type(array) is np.ndarray and array.flags.c_contiguous and array.dtype.kind in "biufc":
+            guard = _Content(path, array, lambda same: same, _Unchanged(array), array.nbytes)
+        else:
+            guard = _Content(path, array, _contents, _contents(array), array.nbytes)
+        self._guards.append(guard)
 
     def watch_pickle(self, path: str, value: Any) -> None:
         """For a data frame, a sparse matrix or a tensor, whose arrays are hidden inside."""

@@ -1,4 +1,4 @@
-"""`wb.cached` and `wb.CachedOp`: the cache of traced versions of a function, and its public face."""
+"""`wb.CachedOp`: the cache of traced versions of a function, and its public face."""
 
 import contextlib
 import functools
@@ -13,26 +13,30 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from workbench import random
 from workbench.cached.entry import Entry, check_dynamic, exported
 from workbench.cached.from_graph import GraphFunction
 from workbench.cached.guards import describe_change
 from workbench.cached.program import Options, Saved
 from workbench.cached.reach import Reach
-from workbench.cached.signature import describe, flatten, objects_among, paths
+from workbench.cached.signature import Same, describe, flatten, paths, without_repeats
 from workbench.cached.tracing import FunctionTrace
 from workbench.core import devices, trees
 from workbench.core.array import Array
-from workbench.core.errors import GraphError, ShapeChanged, TraceError
+from workbench.core.errors import GraphError, TraceError
 from workbench.core.modes import active_traces, state
 from workbench.core.protocols import store
-from workbench.core.tape import Tape, jupyter
+from workbench.core.tape import jupyter
 from workbench.graph.ir import Graph
 from workbench.graph.traced import concrete
 from workbench.inspect.nodes import on_host
 
+_ARRAY_TYPES = frozenset({Array, *Array.__subclasses__()})
 MOST_SIGNATURES = 64
 _MOST_VERSIONS = 4  # of one signature, which differ in what their guards expect
 _TRIES_BEFORE_GIVING_UP = 2  # the first call may be the only one that changes anything
+_MISSES_WORTH_A_WARNING = 100
+_ALIASED = "an array that it changes or differentiates reaches it in two ways"
 _MODES = ("recording", "a transform's own recording", "the training mode", "the default device")
 
 
@@ -81,7 +85,7 @@ class CachedOp:
         self.hooks: list[Any] = []
         self._failures: dict[tuple[Any, ...], int] = {}
         self._lock = threading.RLock()
-        self._hits = self._misses = 0
+        self._hits = self._misses = self._misses_in_a_row = 0
         self._reasons: deque[str] = deque(maxlen=1000)
         self._last_key: tuple[Any, ...] | None = None
         self.last_entry: Entry | None = None
@@ -96,33 +100,43 @@ class CachedOp:
         private = recording is not None and recording.private
         key: list[Any] = [(recording is not None, private, state.training, devices.default.device)]
         arguments: list[Any] = []
-        flatten(args, key, arguments)
-        if kwargs:
-            flatten((kwargs,), key, arguments)
-        signature = (len(args), *key)
+        flatten((*args, kwargs) if kwargs else args, key, arguments)
+        repeats: tuple[int, ...] = ()
+        if len(arguments) > 1 and len(set(map(id, arguments))) < len(arguments):
+            distinct, pattern = without_repeats(arguments)
+            if len(distinct) < len(arguments):
+                arguments, repeats = distinct, pattern
+        signature = ((len(args), repeats), *key)
 
         for entry in self.entries.get(signature, ()):
             if entry.guards.hold() or entry.guards.first_change() is None:
                 given = entry.inputs_for(arguments)
                 if entry.objection(given) is None:
-                    if entry.has_effects and entry.is_aliased(given):
-                        return self._eagerly(
-                            args, kwargs, "an array that it changes is given twice"
-                        )
-                    plain = not any([isinstance(each, Array) for each in arguments])
-                    try:
-                        result, saved = entry.run(given, plain)
-                    except ShapeChanged as change:
-                        if entry.program.has_custom_ops or type(self.__wrapped__) is GraphFunction:
-                            raise
-                        return self._eagerly(args, kwargs, change.summary)
-                    self._hits += 1
-                    entry.hits += 1
-                    entry.last_used = self._hits + self._misses
-                    self.last_entry, self._last_key = entry, signature
-                    self._last_saved = saved if entry.program.graph.marks else None
-                    return result
-        return self._miss(signature, args, kwargs, arguments)
+                    break
+        else:
+            return self._miss(signature, args, kwargs, arguments)
+
+        if entry.has_effects and entry.is_aliased(given):
+            return self._eagerly(args, kwargs, _ALIASED)
+        stream = random.position() if entry.draws else None
+        try:
+            result, saved = entry.run(given, _ARRAY_TYPES.isdisjoint(map(type, arguments)))
+        except Exception as error:
+            # The function may handle the error, or cope with the new shape. But a custom op must
+            # not run twice, and a graph has no Python code to fall back on.
+            if entry.program.has_custom_ops or type(self.__wrapped__) is GraphFunction:
+                raise
+            reason = getattr(error, "summary", f"its plan raised {type(error).__name__}")
+        else:
+            self._hits += 1
+            entry.hits += 1
+            entry.last_used = self._hits + self._misses
+            self.last_entry, self._last_key, self._misses_in_a_row = entry, signature, 0
+            self._last_saved = saved if entry.program.graph.marks else None
+            return result
+        if stream is not None:
+            random.rewind(stream)
+        return self._eagerly(args, kwargs, reason)
 
     def call_eagerly(self, args: Any, kwargs: Any) -> Any:
         """The function itself, op by op, with its results as a cached call would give them."""
@@ -142,7 +156,7 @@ class CachedOp:
     def _exported(result: Any, arguments: Any) -> Any:
         """Plain in, plain out, unless the result is being recorded."""
         arrays = [each for each in trees.leaves(result) if isinstance(each, Array)]
-        tracked = state.recording is not None and any(each._node for each in arrays)
+        tracked = any(each._node and getattr(each._node, "parents", ()) for each in arrays)
         if tracked or any(isinstance(each, Array) for each in trees.leaves(arguments)):
             return result
         return trees.map_leaves(
@@ -157,8 +171,12 @@ class CachedOp:
         names, items = self._argument_names(len(args), kwargs), [*args, *kwargs.values()]
         reason = self._why(signature, args, kwargs, arguments)
         function = self.__wrapped__
-        roots = objects_among(names, items)
+        named = zip(self._paths(args, kwargs), signature[2:], strict=True)
+        roots = [(path, part[-1].value) for path, part in named if type(part[-1]) is Same]
         reach = Reach([] if type(function) is GraphFunction else [(self.name, function), *roots])
+        if reach.mentions.tests_for_numpy and any(type(x).__module__ == "numpy" for x in arguments):
+            self._give_up(signature, "it tests for NumPy's types, and a trace gets wb.Arrays")
+            return self._eagerly(args, kwargs, None)
         trace = FunctionTrace(names, items, reach)
         self._misses += 1
 
@@ -168,24 +186,30 @@ class CachedOp:
             )
 
         trace.call(by_position, self.name)
-        if trace.why_not_cached is not None:
-            result = trace.finish_eagerly(arguments)
-            self._give_up(signature, trace)
-            return self._exported(result, (args, kwargs))
         entry = Entry(trace, reach.guards, self.options)
         given = [*arguments, *[outside.handle for outside in trace.outsides[len(arguments) :]]]
+        if entry.is_aliased(given):
+            if trace.effects.writes:  # its stand-ins did not see each other's writes
+                trace.undo_writes()
+                raise TraceError(f"{self.name} cannot be cached: {_ALIASED}. Pass it one way only.")
+            trace.give_up(_ALIASED)
+        if self.options.is_dynamic and entry.program.has_custom_ops:
+            trace.give_up("is_dynamic lets its custom ops return any shape")
+        if trace.why_not_cached is not None:
+            result = trace.finish_eagerly(arguments)
+            self._give_up(signature, trace.why_not_cached)
+            return self._exported(result, (args, kwargs))
         trace.undo_writes()
-        if entry.has_effects and entry.is_aliased(given):
-            raise TraceError(
-                f"{self.name} changes an array that reaches it twice, such as through an argument "
-                "and a global. Pass it one way only."
-            )
         check_dynamic(entry.graph, self.options)
         reach.guards.compile()
         self._keep(signature, entry, reason)
+        self._misses_in_a_row += 1
+        if self._misses_in_a_row == _MISSES_WORTH_A_WARNING:
+            message = f"{self.name} is traced again at every call, most recently because {reason}."
+            warnings.warn(f"{message} Pass what changes as an array.", NotCachedWarning, 3)
         saved = Saved([concrete(outside.value) for outside in trace.outsides], trace.values)
         self._last_saved = saved if entry.graph.marks else None
-        plain = not any(isinstance(each, Array) for each in arguments)
+        plain = _ARRAY_TYPES.isdisjoint(map(type, arguments))
         return entry.finish(given, trace.output_values, saved, plain, was_traced=True)
 
     def _keep(self, signature: tuple[Any, ...], entry: Entry, reason: str | None) -> None:
@@ -204,15 +228,15 @@ class CachedOp:
                 each.program.free()
             self.last_entry, self._last_key = entry, signature
 
-    def _give_up(self, signature: tuple[Any, ...], trace: FunctionTrace) -> None:
+    def _give_up(self, signature: tuple[Any, ...], reason: str) -> None:
         with self._lock:
-            self._reasons.append(f"ran eagerly, because {trace.why_not_cached}")
+            self._reasons.append(f"ran eagerly, because {reason}")
             if len(self._failures) >= MOST_SIGNATURES:
                 self._failures.clear()
             failures = self._failures[signature] = self._failures.get(signature, 0) + 1
             self.last_entry = self._last_saved = None
         if failures == _TRIES_BEFORE_GIVING_UP:
-            message = f"{self.name} runs eagerly, because {trace.why_not_cached}."
+            message = f"{self.name} runs eagerly, because {reason}."
             warnings.warn(message, NotCachedWarning, stacklevel=4)
 
     def _argument_names(self, count: int, kwargs: dict[str, Any]) -> list[str]:
@@ -237,15 +261,22 @@ class CachedOp:
         for mode, was, now in zip(_MODES, old[1], signature[1], strict=True):
             if was != now:
                 return describe_change(mode, was, now).replace("`", "")
-        items = [*args, kwargs] if kwargs else args
-        names = [*self._argument_names(len(args), {}), "kwargs"][: len(items)]
-        for path, was, now in zip(paths(names, items), old[2:], signature[2:], strict=False):
-            if was != now and old[0] == signature[0]:
+        if old[0][0] != len(args):
+            return "the number of arguments changed"
+        for name, was, now in zip(self._paths(args, kwargs), old[2:], signature[2:], strict=False):
+            if was != now:
                 before, after = describe(was), describe(now)
                 layout = " in another memory layout" * (before == after)
-                name = path.removeprefix("kwargs.")
                 return f"argument `{name}` changed from {before} to {after}{layout}"
-        return "the number of arguments changed"
+        if old[0] != signature[0]:
+            return "which of its arguments are the same array changed"
+        return "the keyword arguments changed"
+
+    def _paths(self, args: Any, kwargs: Any) -> list[str]:
+        """A name for each part of a key."""
+        items = [*args, kwargs] if kwargs else args
+        names = [*self._argument_names(len(args), {}), "kwargs"][: len(items)]
+        return [path.removeprefix("kwargs.") for path in paths(names, items)]
 
     def invoke(self, *args: Any, out: Any = None, device: str | None = None) -> Any:
         """Call it. `out` receives the results in place, and `device` is where new arrays go."""
@@ -278,11 +309,13 @@ class CachedOp:
 
     def graph(self, /, *args: Any, **kwargs: Any) -> Graph:
         """The graph of the last call. With arguments, that call is made first."""
-        return self._entry_for(args, kwargs).graph
+        entry = self._entry_for(args, kwargs)
+        return entry.standalone(entry.graph)
 
     def optimized_graph(self, /, *args: Any, **kwargs: Any) -> Graph:
         """The same after rewriting: what really runs."""
-        return self._entry_for(args, kwargs).program.plan().graph
+        entry = self._entry_for(args, kwargs)
+        return entry.standalone(entry.program.plan().graph)
 
     @property
     def marks(self) -> dict[str, Mark]:
@@ -290,17 +323,8 @@ class CachedOp:
         entry, saved = self.last_entry, self._last_saved
         if entry is None or saved is None:
             return {}
-        tape: Tape
-        tape, values = entry.program.open(saved)
-        marks = {}
-        for name, symbol in entry.graph.marks.items():
-            inner = entry.graph.mark_grads.get(name)
-            grad = values[symbol].grad if inner is None else values[inner]
-            marks[name] = Mark(
-                on_host(values[symbol]._value), grad if grad is None else grad.numpy()
-            )
-        del tape  # held until here, for the gradients' sake
-        return marks
+        marks = entry.program.marks(saved)
+        return {name: Mark(*trees.map_leaves(on_host, pair)) for name, pair in marks.items()}
 
     def cache_info(self) -> CacheInfo:
         entries = sum(map(len, list(self.entries.values())))

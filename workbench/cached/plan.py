@@ -8,7 +8,7 @@ import itertools
 from collections import Counter
 from collections.abc import Callable
 from types import TracebackType
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -39,6 +39,7 @@ class Plan:
         self.memory = MemoryPlan(self.graph, reuse=static_alloc)
         writer = _Writer(self.graph, self.memory, device)
         self.source = writer.source()
+        self.lines = writer.lines  # the node that each line of the source runs, counted from 1
         exec(compile(self.source, _FILE, "exec"), writer.namespace)
         self.run = writer.namespace.pop("run")  # which leaves no cycle to keep the buffers alive
 
@@ -59,7 +60,7 @@ class _Writer:
         self._count = itertools.count()
         lines: dict[int, GraphNode] = {}
         buffers, phases = memory.buffers, {node.phase for node in graph.nodes}
-        self._lines = lines
+        self.lines = lines
         self.namespace: dict[str, Any] = {
             "idle": [],  # sets of buffers that no call is using
             "allocate": lambda: [_empty(spec, device) for spec in buffers],
@@ -95,7 +96,7 @@ class _Writer:
             lines.append(f"    {buffers}= buffers")
         lines += ["    try:", "        pass"]
         for position, node in enumerate(graph.nodes):
-            self._lines[len(lines) + 1] = node
+            self.lines[len(lines) + 1] = node
             lines.append(f"        {'; '.join(self._statements(position, node))}")
         lines += ["    except Exception as error:", "        blame(error)", "        raise"]
         if buffers:
@@ -175,7 +176,7 @@ class _Writer:
 
 
 def _empty(spec: Spec, device: str) -> Value:
-    return devices.move(np.empty(spec.shape, spec.dtype), device)  # type: ignore[arg-type]
+    return devices.move(np.empty(cast(Any, spec.shape), spec.dtype), device)
 
 
 def _may_surprise(node: GraphNode) -> bool:

@@ -46,6 +46,23 @@ def is_input(leaf: Any) -> bool:
     return type(leaf) is float or devices.on_gpu(leaf)
 
 
+def _attributes_of(container: Any) -> tuple[Same, ...]:
+    """A subclass of list or dict may have some, on itself or on its class, for guards to watch."""
+    if type(container) in (tuple, list, dict):
+        return ()
+    return (Same(container if getattr(container, "__dict__", None) else type(container)),)
+
+
+def without_repeats(inputs: list[Any]) -> tuple[list[Any], tuple[int, ...]]:
+    """The distinct inputs, and which of them each of the given ones is. Floats are all distinct."""
+    found: dict[object, tuple[int, Any]] = {}
+    pattern = [
+        found.setdefault(object() if type(each) is float else id(each), (len(found), each))[0]
+        for each in inputs
+    ]
+    return [each for _position, each in found.values()], tuple(pattern)
+
+
 def flatten(items: Iterable[Any], key: list[Any], inputs: list[Any]) -> None:
     """Add one entry to `key` for each container and leaf, and each array or float to `inputs`."""
     for item in items:
@@ -54,7 +71,8 @@ def flatten(items: Iterable[Any], key: list[Any], inputs: list[Any]) -> None:
             value, node, storage = item._value, item._node, item._storage
             is_variable = storage is not None and storage.variable is not None and kind is Array
             inputs.append(item)
-            key.append((Array, value.shape, value.dtype, value.strides, type(value), type(node) is Lost, node is None, is_variable))  # fmt: skip
+            layout = (value.shape, value.dtype, value.strides, type(value))
+            key.append((Array, layout, type(node) is Lost, node is None, is_variable))
         elif kind is np.ndarray and item.dtype.kind in "biufc":
             inputs.append(item)
             key.append((kind, item.shape, item.dtype, item.strides))
@@ -64,10 +82,10 @@ def flatten(items: Iterable[Any], key: list[Any], inputs: list[Any]) -> None:
         elif kind in _BY_VALUE:
             key.append((kind, item))
         elif isinstance(item, (tuple, list)):
-            key.append((kind, len(item)))
+            key.append((kind, len(item), *_attributes_of(item)))
             flatten(item, key, inputs)
         elif isinstance(item, dict):
-            key.append((kind, *item))
+            key.append((kind, tuple(item), tuple(map(type, item)), *_attributes_of(item)))
             flatten(item.values(), key, inputs)
         elif is_input(item):
             inputs.append(item)
@@ -84,18 +102,6 @@ def private_values(given: Sequence[Any]) -> list[Value]:
         x._value if isinstance(x, Array) else np.float64(x) if type(x) is float else snapshot(x)
         for x in given
     ]
-
-
-def objects_among(names: list[str], items: list[Any]) -> list[tuple[str, Any]]:
-    """The arguments that are not inputs of the graph, by name. Guards must watch inside them."""
-    found = []
-
-    def visit(path: trees.Path, leaf: Any) -> None:
-        if not is_input(leaf):
-            found.append((trees.path_name((names[path[0]], *path[1:])), leaf))
-
-    trees.map_with_path(visit, items)
-    return found
 
 
 def paths(names: list[str], items: Iterable[Any]) -> Iterator[str]:
@@ -115,13 +121,13 @@ def describe(part: tuple[Any, ...]) -> str:
     """One entry of a key, in words."""
     kind, *rest = part
     if kind is Array:
-        shape, dtype, _strides, _type, lost, constant, is_variable = rest
+        (shape, dtype, *_), lost, constant, is_variable = rest
         role = "variable" if is_variable else "wb.Array"
         return f"a {dtype} {role} of shape {shape} that is {HISTORIES[2 if lost else not constant]}"
     if kind is Same:
         return f"a {type(rest[0].value).__name__} at {id(rest[0].value):#x}"
     if issubclass(kind, dict):
-        return f"a {kind.__name__} with keys {rest}"
+        return f"a {kind.__name__} with keys {list(rest[0])}"
     if issubclass(kind, (tuple, list)):
         return f"a {kind.__name__} of {rest[0]}"
     if len(rest) > 1:

@@ -1,5 +1,7 @@
 """The first call of a cached function: run it for real, and note all that it does."""
 
+import threading
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from operator import is_not
@@ -15,7 +17,7 @@ from workbench.core.array import Array, storage_of
 from workbench.core.errors import TraceError
 from workbench.core.modes import state
 from workbench.core.node import Node
-from workbench.core.op import Value
+from workbench.core.op import Op, Value
 from workbench.core.protocols import store
 from workbench.core.recording import Recording
 from workbench.core.variables import Variable
@@ -50,8 +52,11 @@ class Outside:
 class Result:
     """Where one leaf of the function's result comes from."""
 
-    kind: str  # "output", "float", "input" or "constant"
+    kind: str  # "output", "float", "view", "input" or "constant"
     what: Any  # a position among the graph's outputs or inputs, or the constant
+    # A view is taken anew from its root, so that writes reach the one through the other.
+    root: Any = None
+    steps: Any = None
 
 
 @dataclass
@@ -86,6 +91,10 @@ class FunctionTrace(Trace):
         self.gradient_states: dict[int, str] = {}  # as found, where that mattered
         self.grad_reqs: dict[int, str] = {}
         self.values: dict[Symbol, Value] = {}  # of the impure nodes
+        self.returned_outputs: set[int] = set()
+        self.refusal: Exception | None = None
+        self.thread = threading.get_ident()
+        self._errstate = np.geterr() if {"errstate", "seterr"} & reach.mentions.names else None
         self._reach = reach
         self._captured: dict[int, Outside] = {}
         self._variables: dict[Variable, Outside] = {}
@@ -96,10 +105,14 @@ class FunctionTrace(Trace):
 
     def _stand_ins(self, names: list[str], arguments: list[Any]) -> list[Any]:
         stand_ins = []
+        made: dict[int, Any] = {}  # an array that is given twice is one input
 
         def visit(path: trees.Path, leaf: Any) -> None:
             if is_input(leaf):
-                leaf = self._stand_in(trees.path_name((names[path[0]], *path[1:])), leaf)
+                if type(leaf) is float or id(leaf) not in made:
+                    name = trees.path_name((names[path[0]], *path[1:]))
+                    made[id(leaf)] = self._stand_in(name, leaf)
+                leaf = made[id(leaf)]
             stand_ins.append(leaf)
 
         trees.map_with_path(visit, arguments)
@@ -176,15 +189,24 @@ class FunctionTrace(Trace):
             self.give_up(f"it changes the grad_req of `{outside.name}`")
         elif event != "read":
             self.effects.events.append((event, position))
-        elif (
-            "set_grad",
-            position,
-        ) not in self.effects.events and position not in self.gradient_states:
-            self.gradient_states[position] = gradient_state(variable)
-            if variable.grad is not None and (
-                grad := self._capture(f"{outside.name}.grad", variable.grad)
-            ):
-                grad.grad_of = outside
+        elif ("set_grad", position) not in self.effects.events:
+            self.gradient_states.setdefault(position, gradient_state(variable))
+            if variable.grad is not None:
+                grad = self._capture(f"{outside.name}.grad", variable.grad)
+                if grad is not None:
+                    grad.grad_of = outside
+
+    def run(self, op: Op, operands: Any, parameters: tuple[Any, ...]) -> Any:
+        if self._errstate is not None and any(
+            action in ("raise", "call") and action != self._errstate[kind]
+            for kind, action in np.geterr().items()
+        ):
+            self.give_up("it makes NumPy raise on floating-point errors")
+        try:
+            return super().run(op, operands, parameters)
+        except Exception as error:
+            self.give_up(f"it catches the {type(error).__name__} of {op.name}")
+            raise
 
     def add(self, draft: Any, inputs: Any, result: Any) -> Any:
         traced = super().add(draft, inputs, result)
@@ -194,12 +216,17 @@ class FunctionTrace(Trace):
 
     def call(self, function: Callable[..., Any], name: str) -> None:
         """Afterwards there are `returned`, `results`, `outputs` and `traced_graph`."""
-        outer = state.recording
+        outer, reach = state.recording, self._reach
         containers = trees.leaves(self._arguments)
         try:
             modes.push(outer and Recording(private=outer.private), False, state.training)
-            with self.running(), watching_for_chance(self.give_up, self._reach.may_use_chance):
+            with (
+                self.running(),
+                watching_for_chance(self.give_up, reach.generators, reach.may_use_chance),
+            ):
                 self.returned = function(*self._arguments)
+                if self.refusal is not None:  # the function caught it, and took another path
+                    raise self.refusal
                 self._collect(name)
         except BaseException:
             self.settle()
@@ -230,7 +257,16 @@ class FunctionTrace(Trace):
                 variable = self.outsides[position].handle._variable
                 grad = variable.grad if variable else None
                 self.effects.grads[position] = None if grad is None else self._output(grad)
+        returned = [each for each in trees.leaves(self.returned) if isinstance(each, Array)]
+        self._roots = Counter(id(getattr(each, "_root", each)) for each in returned)
+        self._by_handle = {
+            id(outside.handle): outside
+            for outside in [*self.outsides[: self.argument_count], *self._captured.values()]
+        }
         self.results = trees.map_leaves(self._result, self.returned)
+        live = any(getattr(each._node, "parents", ()) for each in returned)
+        if live and state.recording is None and not self.effects.events:
+            self.give_up("it returns the result of a recording; record around the call instead")
         self.traced_graph = self.graph(self.outputs, name)
         self.output_values = [self.lift(each).concrete for each in self.outputs]
         self.histories = [self._history(each) for each in self.outputs]
@@ -248,18 +284,25 @@ class FunctionTrace(Trace):
         self.outputs.append(array)
         return len(self.outputs) - 1
 
+    def _returned(self, array: Array) -> Result:
+        self.returned_outputs.add(self._output(array))
+        return Result("output", self._output(array))
+
     def _result(self, leaf: Any) -> Result:
         if type(leaf) is TracedFloat:
             return Result("float", self._output(Array.wrap(leaf.traced)))
         if isinstance(leaf, Array) and leaf.storage == "dense":
-            for outside in [*self.outsides[: self.argument_count], *self._captured.values()]:
-                if outside.handle is leaf:
-                    return Result("input", self.position_of(outside))
+            if id(leaf) in self._by_handle:
+                return Result("input", self.position_of(self._by_handle[id(leaf)]))
+            if type(leaf) is View and not leaf._severed:
+                root = leaf._root
+                if id(root) in self._by_handle or self._roots[id(root)] > 1:
+                    return Result("view", self._output(leaf), self._result(root), leaf._steps)
             if leaf._variable is not None:
                 self.give_up("it returns a new variable")
-            return Result("output", self._output(leaf))
+            return self._returned(leaf)
         if is_input(leaf) and type(leaf) is not float:
-            return Result("output", self._output(Array.wrap(self.lift(leaf))))
+            return self._returned(Array.wrap(self.lift(leaf)))
         if not isinstance(leaf, _CONSTANT_RESULTS):
             self.give_up(f"it returns a {type(leaf).__name__}")
         return Result("constant", leaf)

@@ -145,6 +145,8 @@ class Array:
     # Explicit exits from the graph
 
     def _leave(self, way: Op) -> Value:
+        if self._node is not None and way.name in ("item", "numpy") and state.exits_forbidden:
+            raise ConversionError(state.exits_forbidden)
         note_exit(way, self)
         return self._seen()
 
@@ -174,7 +176,9 @@ class Array:
             "Converting to a plain NumPy array",
             "To keep it, use `from workbench import numpy as np`, whose arrays and lists can hold "
             "tracked values; or use wb.array(...) for np.array(...) and for buffers, and `a @ x` "
-            "for a.dot(x). To leave the graph on purpose, use x.numpy() or x.detach().",
+            "for a.dot(x). Other libraries convert too: wrap a sparse matrix in wb.array, and use "
+            "np.linalg, wb.nn or a wb.Function in place of SciPy's routines. To leave the graph on "
+            "purpose, use x.numpy() or x.detach().",
         )
         return np.asarray(devices.host_view(value), dtype=dtype, copy=copy)
 

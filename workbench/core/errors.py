@@ -11,6 +11,8 @@ class WorkbenchError(Exception):
 
     def __init__(self, message: str) -> None:
         frame = user_frame(sys._getframe(1))
+        while "site-packages" in frame.f_code.co_filename and frame.f_back is not None:
+            frame = user_frame(frame.f_back)  # the call of the library is what the user can change
         where = Source.at(frame.f_code, frame.f_lasti)
         super().__init__(f"{message}\n  at {where}")
 
@@ -50,5 +52,5 @@ class ShapeChanged(ShapeError):
         self.summary = f"{node.op} at {node.source} gave {found}, where the trace saw {expected}"
         super().__init__(
             f"In a cached graph, {self.summary}. Keep shapes fixed, for example with np.where "
-            "in place of a boolean index, or call the function without wb.cached."
+            "in place of a boolean index, or cache the function with is_dynamic=True."
         )

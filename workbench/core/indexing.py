@@ -50,7 +50,7 @@ def _frozen_part(part: Any) -> Any:
 def may_repeat(index: Any) -> bool:
     """Whether `index` could name one entry twice, which takes an array of integers."""
     for part in index if type(index) is tuple else (index,):
-        if type(part) not in _BASIC and getattr(part, "ndim", 0) and part.dtype.kind != "b":
+        if hasattr(part, "ndim") and part.ndim and part.dtype.kind != "b":
             return True
     return False
 

@@ -15,6 +15,7 @@ class _State(threading.local):
         self.suspended: Recording | None = None  # the recording that a `pause()` interrupts
         self.paused = False
         self.training = False
+        self.exits_forbidden: str | None = None  # why even `item()` may not take a tracked value
         self.monitor: Any = None  # what is told of this thread's ops, if anything
         self.trace: Any = None  # what turns this thread's ops into a graph, if anything
         self.outer: list[Modes] = []
@@ -24,6 +25,8 @@ state = _State()
 # The traces and monitors that are watching ops, on any thread. While there are any, every op
 # takes the general path, where they can see it. Nearly always empty, and quick to test.
 active_traces: list[Any] = []
+# The ids of the hooks on cached functions. While there are any, backward looks for their nodes.
+attached_hooks: set[int] = set()
 
 
 def current_trace() -> Any:

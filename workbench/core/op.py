@@ -74,7 +74,7 @@ class Op:
         kind: Kind = Kind.OTHER,
         formulas: tuple[str, ...] = (),
         linear: bool = False,
-        view: Literal["writable", "read-only"] | None = None,
+        view: Literal["writable", "read-only", "part"] | None = None,
         is_impure: bool = False,
         listed: bool = True,
     ) -> None:
@@ -85,7 +85,7 @@ class Op:
         self.kind = kind
         self.formulas = formulas
         self.linear = linear or kind is Kind.MOVEMENT  # its rules turn zeros into exact zeros
-        self.view = view  # set if its result may share memory with its one operand
+        self.view = view  # set if its result may share memory with its operand, or a part of it
         self.is_impure = is_impure  # a graph never merges, folds or repeats it
         self.carries_mask = kind is not Kind.OTHER
 

@@ -11,7 +11,7 @@ from workbench.core import devices
 from workbench.core.array import Array, lost_history, raw
 from workbench.core.dispatch import as_array, observed, unrecorded
 from workbench.core.errors import UnsupportedError
-from workbench.core.modes import current_trace, state
+from workbench.core.modes import active_traces, current_trace, state
 from workbench.core.node import Lost
 from workbench.core.numpy_calls import LAYOUT_ONLY, numpy_call
 from workbench.core.op import Op, Value
@@ -32,6 +32,8 @@ LATE_UFUNCS: list[Callable[[], None]] = []
 
 def _call_as_one(name: str, function: Any, args: Any, kwargs: Any, depth: int) -> Any:
     """`depth` is a guess at how far up the stack the user's frame is."""
+    if active_traces and (monitor := state.monitor) and monitor.is_listening:
+        return monitor.as_one(name, (args, kwargs), _call_as_one, name, function, args, kwargs, 1)
     recording = state.recording
     if recording is None or recording.library_call is not None:
         return function(*args, **kwargs)
@@ -190,7 +192,7 @@ def store(out: Value, result: Value, casting: Any = "same_kind") -> Value:
             "Write `total = total + x`, or make the buffer with wb.array(...) or "
             "`from workbench import numpy as np`.",
         )
-    np.copyto(out, result, casting=casting)
+    np.copyto(out, result if devices.on_gpu(result) else np.asarray(result), casting=casting)
     return out
 
 

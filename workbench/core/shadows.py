@@ -4,6 +4,7 @@ A mask, an `argmax` or a detached array is a constant to backward. To replay a t
 graph of it or to say what cut a variable off, one must still know where such constants came from.
 """
 
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,9 +17,15 @@ from workbench.core.versions import snapshot
 
 
 class Shadow(Node):
-    """An op with no gradient. Its parents are nodes or shadows, and backward never sees it."""
+    """An op with no gradient. Its parents are nodes or shadows, and backward never sees it.
 
-    __slots__ = ()
+    `args` and `parents` list its `arity` operands, and then the arrays among its `parameters`.
+    """
+
+    __slots__ = ("arity", "parameters")
+
+    arity: int
+    parameters: tuple[Any, ...]
 
 
 class Exit(Op):
@@ -31,7 +38,14 @@ class Exit(Op):
 
 
 DETACH, BRANCH = Exit("detach"), Exit("bool")
+PART = Exit("part")  # picks one of several results
+PART.forward = operator.getitem
 EXITS = {name: Exit(name) for name in ("item", "numpy", "int", "write", "call")}
+
+
+def is_exit(node: Node) -> bool:
+    """Whether Python took the value, so that nobody knows what became of it."""
+    return type(node.op) is Exit and node.op not in (DETACH, PART)
 
 
 def held_log() -> Log | None:
@@ -59,27 +73,21 @@ def _kept(operand: Any) -> Any:
 
 def cast_shadow(
     log: Log, op: Op, operands: Sequence[Any], parameters: tuple[Any, ...], results: Sequence[Value]
-) -> bool:
-    """Note an op if any of its inputs comes from the tape. Returns whether it did."""
-    parents = tuple([_source_of(each, log) for each in operands])
-    among_parameters = [(x, _source_of(x, log)) for x in leaves(parameters) if hasattr(x, "ndim")]
-    if not any(parents) and not any(source for _x, source in among_parameters):
-        return False
-    for each, source in among_parameters:  # a tracked argument of a function such as `argmax`
-        if source is not None and type(source) is not Shadow:
-            _add(log, DETACH, (each._value,), (source,), each._value)
-    args = (*map(_kept, operands), *map_leaves(_kept, parameters))
-    if len(results) == 1:
-        _add(log, op, args, parents, results[0])
-        return True
-    whole = _add(log, op, args, parents, tuple(results))
-    for index, result in enumerate(results):
-        _add(log, PART, (whole, index), (whole,), result)
-    return True
-
-
-PART = Exit("part")
-PART.forward = lambda results, index: results[index]
+) -> None:
+    """Note an op if any of its inputs comes from the tape."""
+    inputs = [*operands, *[each for each in leaves(parameters) if hasattr(each, "ndim")]]
+    parents = tuple([_source_of(each, log) for each in inputs])
+    if not any(parents):
+        return
+    kept = {id(each): _kept(each) for each in inputs}
+    args = tuple([kept[id(each)] for each in inputs])
+    whole = _add(log, op, args, parents, results[0] if len(results) == 1 else tuple(results))
+    whole.arity, whole.parameters = (
+        len(operands),
+        map_leaves(lambda x: kept.get(id(x), x), parameters),
+    )
+    for index, result in enumerate(results if len(results) > 1 else ()):
+        _add(log, PART, (whole.value,), (whole,), result).parameters = (index,)
 
 
 def _add(log: Log, op: Op, args: tuple[Any, ...], parents: Any, value: Value) -> Shadow:
@@ -88,10 +96,11 @@ def _add(log: Log, op: Op, args: tuple[Any, ...], parents: Any, value: Value) ->
     shadow = Shadow()
     shadow.op, shadow.args, shadow.parents, shadow.value = op, args, parents, value
     shadow.shape, shadow.dtype = getattr(value, "shape", None), getattr(value, "dtype", None)  # type: ignore[assignment]
+    shadow.arity, shadow.parameters = len(args), ()
     shadow.order, shadow.holder = next_order(), segment
     shadow.call, shadow.offset = recording.site(1)
     segment.shadows.append(shadow)
-    if op is DETACH or type(op) is not Exit or op is PART:
+    if not is_exit(shadow):
         log.shadows[id(value)] = shadow
     sizes = [getattr(each, "nbytes", 0) for each in leaves((args, value))]
     segment.estimate += NODE_BYTES + sum(sizes)

@@ -14,6 +14,8 @@ from workbench.core.protocols import one_call
 
 
 def is_sparse(data: Any) -> bool:
+    if not hasattr(type(data), "toarray"):  # the quick answer for nearly everything
+        return False
     libraries = filter(None, map(sys.modules.get, ("scipy.sparse", "cupyx.scipy.sparse")))
     return isinstance(data, SparseArray) or any(library.issparse(data) for library in libraries)
 

@@ -56,6 +56,8 @@ def unbroadcast(share: Value, shape: tuple[int, ...]) -> Value:
             return ones.dot(share) if type(share) is np.ndarray else ones @ share
         if shape == (rows, 1):
             return share.dot(_ones(columns, share.dtype))[:, None]
+    if share.dtype == np.float16:  # whose sums stop growing at 2,048 terms
+        share = share.astype(np.float32)
     extra = share.ndim - len(shape)
     if extra < 0:  # a write may drop leading axes of size 1
         return unbroadcast(share.reshape((1,) * -extra + share.shape), shape)

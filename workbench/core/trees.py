@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 Path = tuple[Any, ...]
+_CONTAINERS = (tuple, list, dict)
 
 
 def map_with_path(function: Callable[[Path, Any], Any], tree: Any, path: Path = ()) -> Any:
@@ -25,15 +26,23 @@ def map_with_path(function: Callable[[Path, Any], Any], tree: Any, path: Path = 
 
 
 def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
-    return map_with_path(lambda _path, leaf: function(leaf), tree)
+    if type(tree) is tuple or type(tree) is list:  # by far the most common, and needing no paths
+        return type(tree)([map_leaves(function, item) for item in tree])
+    if isinstance(tree, _CONTAINERS):
+        return map_with_path(lambda _path, leaf: function(leaf), tree)
+    return None if tree is None else function(tree)
 
 
 def leaves(tree: Any) -> list[Any]:
-    if isinstance(tree, dict):
-        tree = list(tree.values())
-    if isinstance(tree, (tuple, list)):
-        return [leaf for item in tree for leaf in leaves(item)]
-    return [] if tree is None else [tree]
+    if not isinstance(tree, _CONTAINERS):
+        return [] if tree is None else [tree]
+    found = []
+    for item in tree.values() if isinstance(tree, dict) else tree:
+        if issubclass(type(item), _CONTAINERS):
+            found += leaves(item)
+        elif item is not None:
+            found.append(item)
+    return found
 
 
 def rebuild(tree: Any, new_leaves: list[Any]) -> Any:

@@ -91,6 +91,9 @@ def _write(op: Op, target: Array, index: Any, source: Any) -> None:
         raise TypeError("A scalar cannot be written to. Make an array of it with wb.array(x).")
     if type(target) is View:
         _check_writable(target)
+        if any(step.view == "part" for step, _parameters in in_order(target._steps)):
+            _write_to_part(op, target, index, source)
+            return
         if not target._root.shape:  # it has no axis that an index could be translated to
             changed = target.copy()
             _write(op, changed, index, source)
@@ -143,6 +146,20 @@ def _write(op: Op, target: Array, index: Any, source: Any) -> None:
     rebind(root, buffer, node)
     if active_traces and state.monitor is not None and not trace and not is_variable_memory(root):
         state.monitor.forward(op, (source,), (index,), root)
+
+
+def _write_to_part(op: Op, target: View, index: Any, source: Any) -> None:
+    """Write through `z.real` or `z.imag`, whose entries are halves of the root's."""
+    steps = in_order(target._steps)
+    at = next(position for position, (step, _) in enumerate(steps) if step.view == "part")
+    whole: Value = target._root
+    for step, parameters in steps[:at]:
+        whole = step(whole, *parameters)
+    window = part = steps[at][0](whole).copy("K")
+    for step, parameters in steps[at + 1 :]:
+        window = step(window, *parameters)
+    _write(op, window, index, source)
+    setattr(whole, steps[at][0].name, part)
 
 
 def _check_writable(view: View) -> None:

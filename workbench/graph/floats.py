@@ -59,6 +59,9 @@ class TracedFloat:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Value:
         return np.array(float(self), dtype)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return float, (float(self),)
+
     def __neg__(self) -> Any:
         return self._compute("mul", self, -1.0)
 
@@ -75,7 +78,7 @@ class TracedFloat:
                 result = function(*[Array.wrap(trace.lift(x)) if x is other else x for x in (a, b)])
                 return result._value if type(other) is Traced else result
             numbers = [x.traced.concrete.item() if type(x) is TracedFloat else x for x in (a, b)]
-            if type(other) in (int, float, bool, TracedFloat) and type(function(*numbers)) is float:
+            if type(other) in (int, float, bool, TracedFloat) and _gives_a_float(function, numbers):
                 operands = [x.traced if type(x) is TracedFloat else x for x in (a, b)]
                 sources = self.sources | getattr(other, "sources", frozenset())
                 result = trace.run(FLOAT_ARITHMETIC, operands, (name,))
@@ -105,6 +108,13 @@ class TracedFloat:
         return function(*args, **kwargs)
 
 
+def _gives_a_float(function: Callable[..., Any], numbers: list[Any]) -> bool:
+    try:
+        return type(function(*numbers)) is float
+    except ArithmeticError:  # it is raised again for the pinned value, which the code may handle
+        return False
+
+
 def pinned(value: Any) -> Any:
     """A traced float as a real one. Anything else as it is."""
     return float(value) if type(value) is TracedFloat else value
@@ -132,4 +142,3 @@ _NEED_THE_VALUE: tuple[Any, ...] = (
 )
 for _function in _NEED_THE_VALUE:
     setattr(TracedFloat, f"__{_function.__name__}__", _by_value(_function))
-TracedFloat.__reduce_ex__ = lambda self, _protocol: (float, (float(self),))  # type: ignore[method-assign,assignment]

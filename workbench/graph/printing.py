@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from workbench.core.op import Kind
 from workbench.graph.ir import Graph, GraphNode, Slot, Symbol
 
 
@@ -30,7 +31,8 @@ def parameter_text(value: Any, node: GraphNode, label: Labels) -> str:
     if type(value) is Slot:
         return label(node.inputs[value.position])
     if isinstance(value, (tuple, list)):
-        return f"({', '.join(parameter_text(each, node, label) for each in value)})"
+        items = ", ".join(parameter_text(each, node, label) for each in value)
+        return f"({items}{',' * (len(value) == 1)})"
     if isinstance(value, dict):
         return ", ".join(f"{key}={parameter_text(x, node, label)}" for key, x in value.items())
     if isinstance(value, slice):
@@ -41,9 +43,21 @@ def parameter_text(value: Any, node: GraphNode, label: Labels) -> str:
     return "..." if value is ... else str(value) if isinstance(value, np.dtype) else repr(value)
 
 
+def parameter_texts(node: GraphNode, label: Labels) -> list[str]:
+    """A reduction's are named, and left out where they are at their defaults."""
+    if node.primitive.kind is not Kind.REDUCTION:
+        return [parameter_text(each, node, label) for each in node.parameters]
+    axis, keepdims, *others = node.parameters
+    texts = [f"axis={axis[0] if len(axis) == 1 else axis}"] * (
+        len(axis) != len(node.inputs[0].spec.shape or ())
+    )
+    rest = [parameter_text(each, node, label) for each in others if each is not None]
+    return [*texts, *["keepdims"] * keepdims, *rest]
+
+
 def node_text(node: GraphNode, label: Labels) -> str:
     arguments = [label(symbol) for symbol in node.inputs[: node.arity]]
-    arguments += [parameter_text(each, node, label) for each in node.parameters]
+    arguments += parameter_texts(node, label)
     results = ", ".join(f"{label(symbol)}: {symbol.spec}" for symbol in node.outputs)
     return f"{results} = {node.op}({', '.join(filter(None, arguments))})"
 

@@ -9,6 +9,8 @@ from workbench.core.sites import Source
 from workbench.graph.ir import Graph, GraphNode, Symbol
 from workbench.graph.rules import RULES, Context
 
+_CHECKS = ("cholesky",)  # often called only to see whether it raises
+
 
 @dataclass(frozen=True)
 class Rewrite:
@@ -87,7 +89,7 @@ def _without_dead_code(graph: Graph, log: list[Rewrite]) -> Graph:
     live, dead = [], []
     for node in reversed(graph.nodes):
         # A shape that Python code relied on must be checked, even if nothing reads the values.
-        checked = any(symbol.assumed for symbol in node.outputs)
+        checked = any(symbol.assumed for symbol in node.outputs) or node.op in _CHECKS
         if node.primitive.is_impure or checked or not needed.isdisjoint(node.outputs):
             live.append(node)
             needed.update(node.inputs)

@@ -45,8 +45,9 @@ def _is_all(symbol: Symbol, number: float) -> bool:
     if not symbol.is_constant or symbol.spec.storage != "dense":
         return False
     value = symbol.constant
-    same_sign = np.signbit(np.real(value)) == np.signbit(number)
-    return bool(np.all((value == number) & same_sign))
+    if np.any(value != number) if getattr(value, "ndim", 0) else value != number:
+        return False
+    return bool(np.all(np.signbit(np.real(value)) == np.signbit(number)))
 
 
 def constant_folding(node: GraphNode, _context: Context) -> Replacement:

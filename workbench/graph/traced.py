@@ -5,6 +5,7 @@ backward engine run on it unchanged, and whatever they compute ends up in the gr
 """
 
 import operator
+import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -58,15 +59,16 @@ class Traced:
         return len(self.layout)
 
     def __iter__(self) -> Any:
-        return (self[row] for row in range(len(self)))
+        return (_as_arrays(operator.getitem, (self, row), {}) for row in range(len(self)))
 
     def _value_for(self, attempt: str, way_out: str) -> Value:
-        if self.is_static or not self.trace.is_open:
+        if self.is_static or _is_just_its_value(self):
             return self.concrete
-        raise TraceError(
+        refusal = _outermost(self.trace).refusal = TraceError(
             f"{attempt} needs the value of an array that is being traced, and a cached function "
             f"would keep the first call's. {way_out}"
         )
+        raise refusal
 
     def _as_number(self) -> Value:
         return self._value_for(
@@ -141,15 +143,25 @@ def concrete(value: Value) -> Value:
     return value.concrete if type(value) is Traced else value
 
 
+def _outermost(trace: Any) -> Any:
+    return trace if trace.parent is None else _outermost(trace.parent)
+
+
+def _is_just_its_value(value: Traced) -> bool:
+    """It has outlived its trace, or another thread is reading a variable that the trace updated."""
+    here = threading.get_ident()
+    return not value.trace.is_open or getattr(_outermost(value.trace), "thread", here) != here
+
+
 def _wrapped(value: Value) -> Value:
     if type(value) is not Traced:
         return value
-    if not value.trace.is_open:  # it outlived its trace, and is now just its value
+    if _is_just_its_value(value):
         return value.concrete
     if state.trace is None:
         raise TraceError(
-            "An array that is being traced was used on another thread or inside a custom "
-            "function. Pass it to the custom function as an argument."
+            "An array that is being traced was used inside a custom function. Pass it to the "
+            "custom function as an argument."
         )
     return Array.wrap(value)
 
@@ -176,7 +188,7 @@ for _name in (*BINARY, *COMPARISONS, "neg", "pos", "abs", "invert", "getitem"):
     setattr(Traced, f"__{_name}__", _forwarding(getattr(operator, f"__{_name}__")))
 for _name in BINARY:
     setattr(Traced, f"__r{_name}__", _forwarding(getattr(operator, f"__{_name}__"), True))
-for _name, _convert in {
+_EXITS: dict[str, Callable[..., Any]] = {
     "__float__": float,
     "__int__": int,
     "__complex__": complex,
@@ -184,7 +196,8 @@ for _name, _convert in {
     "item": lambda value, *index: value.item(*index),
     "tolist": lambda value: value.tolist(),
     "__reduce_ex__": lambda value, protocol: value.__reduce_ex__(protocol),
-}.items():
+}
+for _name, _convert in _EXITS.items():
     setattr(Traced, _name, _exit(_convert))
 # NumPy tries every index as an integer first, and must be told that an array is none.
 Traced.__index__ = lambda self: operator.index(  # type: ignore[attr-defined]

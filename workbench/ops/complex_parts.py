@@ -35,7 +35,7 @@ elementwise(np.sign, (_sign_rule, "0 for real {x}"))
 
 def _part(name: str, forward: Any, rule: Any, formula: str) -> Op:
     kind = Kind.ELEMENTWISE
-    return Op(name, forward, rule, kind=kind, formulas=(formula,), linear=True, view="read-only")
+    return Op(name, forward, rule, kind=kind, formulas=(formula,), linear=True, view="part")
 
 
 REAL = _part("real", np.real, lambda g, _out, _z: g, "{g}")

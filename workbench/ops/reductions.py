@@ -20,7 +20,7 @@ def count_along(x: Value, axis: Axes) -> int:
 
 def _mean(x: Value, axis: Axes, keepdims: bool, dtype: Any) -> Value:
     if type(x) is np.ndarray and dtype is None and x.dtype.char in "fd" and x.size:
-        total = np.add.reduce(x, axis, None, None, keepdims)  # NumPy's own wrapper triples the time
+        total = x.sum(axis, keepdims=keepdims)  # the wrapper around NumPy's `mean` triples the time
         return total / (x.size // total.size)
     return x.mean(axis, dtype, None, keepdims)
 

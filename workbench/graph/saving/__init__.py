@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
+from workbench.cached.from_graph import require_complete
 from workbench.cached.op import CachedOp
 from workbench.graph.ir import Graph
 from workbench.graph.saving.container import read_file, write_file
@@ -18,7 +19,7 @@ Path = str | os.PathLike[str]
 def save(graph: Graph, path: Path) -> None:
     """Write `graph` to `path`. A file that is there is replaced whole, or not at all."""
     path = os.fspath(path)
-    graph.check()
+    require_complete(graph)
     writer = Writer()
     try:
         write_file(path, writer.graph(graph), writer.arrays)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from workbench.graph.ir import Graph, GraphNode, Spec, Symbol
-from workbench.graph.printing import Labels, parameter_text
+from workbench.graph.printing import Labels, parameter_texts
 from workbench.inspect.labels import printable
 
 
@@ -35,7 +35,7 @@ class Names(Labels):
 
     def operands(self, node: GraphNode) -> str:
         texts = [self(symbol) for symbol in node.inputs[: node.arity]]
-        texts += [parameter_text(each, node, self) for each in node.parameters]
+        texts += parameter_texts(node, self)
         return printable(", ".join(filter(None, texts)))
 
     def statement(self, node: GraphNode) -> str:

@@ -51,17 +51,13 @@ def rewrite_steps(part: Part) -> list[dict[str, Any]]:
 def code_listing(part: Part) -> dict[str, Any]:
     """The generated source. Its names are only numbers, so each op's line gets its meaning."""
     lines = part.plan.source.splitlines()
-    nodes = part.plan.graph.nodes
-    # The ops have a line each, in order, and they end the `try` block.
-    end = lines.index("    except Exception as error:")
-    node_at = dict(enumerate(nodes, end - len(nodes)))
     rows = [
         {
             "text": shorten(text, MAX_TEXT),
-            "node": node.id if (node := node_at.get(number)) else None,
+            "node": node.id if (node := part.plan.lines.get(number)) else None,
             "meaning": shorten(part.names.statement(node), MAX_TEXT) if node else "",
         }
-        for number, text in enumerate(lines[:MAX_CODE_LINES])
+        for number, text in enumerate(lines[:MAX_CODE_LINES], 1)
     ]
     return {"lines": rows, "leftOut": len(lines) - len(rows)}
 
