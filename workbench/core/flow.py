@@ -4,6 +4,7 @@ import ast
 import dis
 import linecache
 import weakref
+from array import array
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
@@ -47,14 +48,15 @@ class CodeLoop:
 Nest = tuple[CodeLoop, ...]  # outermost first
 
 
-class Flow:
-    """The control flow of one code object. It does not hold the code."""
+class _Bytecode:
+    """The instructions of a code object as a graph. It is large, so recording does not keep it."""
 
     def __init__(self, code: CodeType) -> None:
         bytecode = dis.Bytecode(code)
         instructions = list(bytecode)
         ends = [each.offset for each in instructions[1:]] + [len(code.co_code)]
         self._file = code.co_filename
+        self._first_line = 0 if code.co_name == "<module>" else code.co_firstlineno
         self._instructions = {each.offset: each for each in instructions}
         self._next = dict(zip(self._instructions, ends, strict=True))
         self._handlers = {
@@ -62,34 +64,17 @@ class Flow:
             for entry in bytecode.exception_entries  # type: ignore[attr-defined]
             for offset in range(entry.start, entry.end, 2)
         }
-        self._successors: dict[int, list[int]] = {}
-        self._first_line = 0 if code.co_name == "<module>" else code.co_firstlineno
-        # A frame's offset may point into the cache entries that follow an instruction.
         self.instruction_at = [at for at, end in self._next.items() for _ in range(at, end, 2)]
-        self._fors = self._for_loops()
-        self.for_loops_at = self._nests(self._fors)  # all that recording needs: it reads no source
+        self.successors: dict[int, list[int]] = {}
+        self.for_loops = self._follow_stack()
 
-    @cached_property
-    def loops_at(self) -> list[Nest]:
-        return self._nests([*self._fors, *self._while_loops()])
-
-    def _nests(self, loops: list[CodeLoop]) -> list[Nest]:
-        """For each offset // 2, the loops around it. Equal nests are the same object."""
-        loops = sorted(loops, key=lambda loop: -len(loop.head) - len(loop.body))
-        distinct: dict[Nest, Nest] = {}
-        nests = (
-            tuple(loop for loop in loops if at in loop.head or at in loop.body)
-            for at in self.instruction_at
-        )
-        return [distinct.setdefault(nest, nest) for nest in nests]
-
-    def _for_loops(self) -> list[CodeLoop]:
+    def _follow_stack(self) -> list[CodeLoop]:
         """Follow the height of the stack. A `for` lasts as long as its iterator is on it."""
         loops = []
         unseen: list[tuple[int, int, tuple[tuple[int, CodeLoop], ...]]] = [(0, 0, ())]
         while unseen:
             at, height, around = unseen.pop()
-            if at in self._successors:
+            if at in self.successors:
                 continue
             instruction = self._instructions[at]
             around = tuple(each for each in around if each[0] < height)
@@ -97,7 +82,7 @@ class Flow:
             for slot, loop in around:
                 if all(slot < after for _target, after in exits):
                     loop.body.add(at)
-            self._successors[at] = [target for target, _after in exits]
+            self.successors[at] = [target for target, _after in exits]
             if instruction.opname == "FOR_ITER":
                 target = self._start_of(self._next[at])  # the next instruction stores the item
                 loops.append(CodeLoop(at, self._file, target, height - 1, {at}))
@@ -106,7 +91,7 @@ class Flow:
             if handler := self._handlers.get(at):
                 kept = tuple(each for each in around if each[0] < handler.depth)
                 unseen.append((handler.target, handler.depth + 1 + handler.lasti, kept))
-                self._successors[at].append(handler.target)
+                self.successors[at].append(handler.target)
         return loops
 
     def _exits(self, instruction: dis.Instruction, height: int) -> Iterator[tuple[int, int]]:
@@ -124,7 +109,7 @@ class Flow:
         where = self._instructions[at].positions
         return (where.lineno, where.col_offset or 0) if where and where.lineno else None
 
-    def _while_loops(self) -> Iterator[CodeLoop]:
+    def while_loops(self) -> Iterator[CodeLoop]:
         """The compiler copies and moves a `while`'s test, so its extent comes from the source."""
         if not any("BACKWARD" in each.opname for each in self._instructions.values()):
             return
@@ -141,6 +126,38 @@ class Flow:
                 loop.offset = min(loop.head or loop.body)
                 yield loop
 
+
+class Flow:
+    """The control flow of one code object. It does not hold the code."""
+
+    def __init__(self, code: CodeType) -> None:
+        self._code = weakref.ref(code)
+        bytecode = _Bytecode(code)
+        # By offset // 2: a frame's offset may point into the cache entries after an instruction.
+        self.instruction_at = array("i", bytecode.instruction_at)
+        self._fors = bytecode.for_loops
+        self.for_loops_at = self._nests(self._fors)  # all that recording needs: it reads no source
+
+    @cached_property
+    def _bytecode(self) -> _Bytecode:
+        code = self._code()
+        assert code is not None
+        return _Bytecode(code)
+
+    @cached_property
+    def loops_at(self) -> list[Nest]:
+        return self._nests([*self._fors, *self._bytecode.while_loops()])
+
+    def _nests(self, loops: list[CodeLoop]) -> list[Nest]:
+        """For each offset // 2, the loops around it. Equal nests are the same object."""
+        loops = sorted(loops, key=lambda loop: -len(loop.head) - len(loop.body))
+        distinct: dict[Nest, Nest] = {}
+        nests = (
+            tuple(loop for loop in loops if at in loop.head or at in loop.body)
+            for at in self.instruction_at
+        )
+        return [distinct.setdefault(nest, nest) for nest in nests]
+
     def same_pass(self, loop: CodeLoop, start: int, avoiding: int = -1) -> tuple[set[int], bool]:
         """The instructions of a loop's body that can run after `start` in one iteration, without
         passing `avoiding`, and whether the next iteration can be reached in that way.
@@ -149,7 +166,7 @@ class Flow:
         reached, repeats, unseen = set(), False, [start]
         while unseen:
             at = unseen.pop()
-            for target in self._successors.get(at, ()):
+            for target in self._bytecode.successors.get(at, ()):
                 if target in loop.head or (loop.slot is None and target == first < at):
                     repeats = True
                 elif target in loop.body and target not in reached and target != avoiding:

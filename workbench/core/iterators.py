@@ -29,10 +29,14 @@ class _Sequence:
     def __getitem__(self, _index: int) -> None: ...
 
 
+def _iterator_types(*examples: Any) -> set[type]:
+    return {type(iter(each)) for each in examples}
+
+
 _RANGE: type = type(iter(range(0)))
-_INDEXED = {type(iter(each)) for each in ([], (), "", "é", b"", _Sequence())}  # type: ignore[call-overload]
+_INDEXED = _iterator_types([], (), "", "é", b"", _Sequence())
 _REVERSED = {reversed, type(reversed([]))}
-_KEYED = {type(iter(each)) for each in ({}, {}.values(), {}.items(), set())}
+_KEYED = _iterator_types({}, {}.values(), {}.items(), set())
 
 
 Written = Callable[[], ast.expr | None]  # finds the expression that made an iterator
@@ -65,7 +69,8 @@ def object_in(slot_address: int) -> Any:
 
 def owners_of_iterator(code: CodeType, slot: int) -> int:
     """A comprehension that is a function of its own also has its iterator as an argument."""
-    return 2 if slot == 0 and code.co_varnames[:1] == (".0",) else 1
+    first_slot = 0 if code.co_name == "<genexpr>" else 1  # above the list that is being built
+    return 2 if slot == first_slot and code.co_varnames[:1] == (".0",) else 1
 
 
 def _parts(iterator: Any) -> tuple[Any, ...]:

@@ -5,6 +5,7 @@ with the nodes.
 """
 
 import sys
+import weakref
 from ctypes import c_ssize_t
 from dataclasses import dataclass
 from types import FrameType
@@ -77,7 +78,7 @@ def loops_around(call: Call, offset: int, loops_at: list[Nest]) -> Nest:
 class _Watch:
     """Follows the iterator of one run."""
 
-    __slots__ = ("address", "entry", "held", "origin", "read", "run", "slot", "step")
+    __slots__ = ("__weakref__", "address", "entry", "held", "origin", "read", "run", "slot", "step")
 
     def __init__(self, frame: FrameType, loop: CodeLoop, slot: int) -> None:
         self.slot = iterators.stack_slot(frame, slot)
@@ -94,6 +95,7 @@ class _Watch:
                 self.origin, self.step = counter.origin, counter.step
                 if iterators.may_be_held(iterator) and not counter.late:
                     self.held, self.read = iterator, counter.read
+                    _holding[self.address] = self
 
     def iteration(self, loop: CodeLoop, fetching: bool) -> int | None:
         if self.held is not None:
@@ -109,6 +111,16 @@ class _Watch:
         if self.origin is None:
             self.origin = taken - self.step
         return (taken - self.origin) * self.step - 1
+
+
+# By the iterator's address. A tape and a monitor share a watch, for to either one the other's
+# reference would mean that someone else may be taking items.
+_holding: "weakref.WeakValueDictionary[int, _Watch]" = weakref.WeakValueDictionary()
+
+
+def _watch_on(frame: FrameType, loop: CodeLoop, slot: int) -> _Watch:
+    address = c_ssize_t.from_address(iterators.stack_slot(frame, slot)).value
+    return _holding.get(address) or _Watch(frame, loop, slot)
 
 
 class Cursor:
@@ -185,7 +197,7 @@ class Cursor:
                 or watch.entry.value != watch.address
                 or tuple(counts) != before[: len(counts)]
             ):
-                watch = _Watch(self.frame, loop, loop.slot)
+                watch = _watch_on(self.frame, loop, loop.slot)
             self._watches[loop] = watch
             if watch.run and (iteration := watch.iteration(loop, at in loop.head)) is not None:
                 counts.append((watch.run, iteration))

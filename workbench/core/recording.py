@@ -203,8 +203,6 @@ class Recording:
         else:
             node.call = self.library_call
             node.offset = self.library_offset
-            if segment is not None and self.frame is not None:
-                self.library_call.caller = self._cursor_of(self.frame).call_at(node.offset)
 
         if segment is not None:
             segment.nodes.append(node)

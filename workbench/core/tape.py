@@ -11,6 +11,7 @@ from workbench.core.memory import Log
 from workbench.core.recording import Recording
 
 if TYPE_CHECKING:
+    from workbench.inspect.loops import Loop
     from workbench.inspect.nodes import TapeNode, TapeView
 
 
@@ -36,6 +37,8 @@ class Tape:
 
     def __enter__(self) -> "Tape":
         modes.push(Recording(self._log, False, 2), False, self._train_mode)
+        if modes.state.monitor is not None:
+            modes.state.monitor.entering(self)
         return self
 
     # Static, so that the `with` statement does not hold the tape. A bare `with wb.record():` then
@@ -87,6 +90,14 @@ class Tape:
     def steps(self) -> list[list["TapeNode"]]:
         """The nodes, split into training steps where variables were updated."""
         return self._view.steps()
+
+    @property
+    def loops(self) -> list["Loop"]:
+        """The outermost loops in the order in which they ran, with those inside cached calls."""
+        from workbench.inspect.loops import loops_among
+
+        view = self._view
+        return loops_among(view, view.index.loop_tree.loops, view.index.recorded, None)
 
     @property
     def heads(self) -> list["TapeNode"]:

@@ -4,12 +4,16 @@ import bisect
 from functools import cached_property
 
 from workbench.core.creation import constant_names
+from workbench.core.laps import invocation_of, within_of
 from workbench.core.memory import Log
 from workbench.core.names import assigned_name, is_returned
 from workbench.core.node import CONSTANT, Leaf, Node
 from workbench.core.op import Value
 from workbench.core.sites import Call, LibraryCall
 from workbench.core.variables import Step, Variable
+from workbench.inspect.iterations import Iteration, LoopTree
+
+_COMPREHENSIONS = ("<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>")
 
 
 def name_of(node: Node) -> str | None:
@@ -24,18 +28,48 @@ def name_of(node: Node) -> str | None:
     outputs = node.call.outputs if isinstance(node.call, LibraryCall) else ()
     which = (outputs.index(node.order), len(outputs)) if node.order in outputs else (0, 1)
     # What a function returns takes its name from the line that called the function.
-    while call.caller is not None and is_returned(call.code, offset):
+    while call.caller is not None and is_returned(call.code, offset) and not _is_body(call):
         call, offset = call.caller, call.offset
     return assigned_name(call.code, offset, *which)
 
 
+def op_name(node: Node) -> str:
+    return node.call.name if isinstance(node.call, LibraryCall) else node.op.name
+
+
+def _is_body(call: Call) -> bool:
+    """Whether a declared loop, such as `foreach`, made this call."""
+    within = within_of(call)
+    return (
+        within is not None
+        and call.caller is not None
+        and within.loop.call.code is call.caller.code
+        and within.loop.offset == call.offset
+    )
+
+
+def _calls_by_depth(node: Node) -> dict[int, Call]:
+    """A loop's body is no call to the reader, though Python may run it as one."""
+    chain, call = [], node.user_call
+    while call.caller is not None:
+        chain.append(call)
+        call = call.caller
+    within = within_of(node.user_call)
+    bodies = set()
+    while within is not None:
+        bodies.add((id(within.loop.call.code), within.loop.offset))
+        within = within.loop.outer
+    return {
+        depth: invocation_of(call)
+        for depth, call in enumerate(reversed(chain), 1)
+        if call.code.co_name not in _COMPREHENSIONS
+        and not (bodies and call.caller and (id(call.caller.code), call.offset) in bodies)
+    }
+
+
 def calls_around(node: Node) -> list[Call]:
     """The user's function calls that a node was recorded in, outermost first."""
-    calls, call = [], node.user_call
-    while call.caller is not None:
-        calls.append(call)
-        call = call.caller
-    return calls[::-1]
+    return list(_calls_by_depth(node).values())
 
 
 class Index:
@@ -69,7 +103,8 @@ class Index:
                     unseen.append(parent)
 
         shown: dict[Node, None] = {}
-        for node in sorted(found, key=lambda node: node.order):
+        self.recorded = sorted(found, key=lambda node: node.order)  # hidden ops too, but no leaves
+        for node in self.recorded:
             for parent in node.parents:
                 if type(parent) is Leaf:
                     shown.setdefault(parent)
@@ -112,19 +147,49 @@ class Index:
         return {name: node for node, name in self.names.items()}
 
     @cached_property
-    def call_labels(self) -> dict[Call, str]:
-        """Such as "block[7]" for the eighth call of `block` by one caller, or "block" if alone."""
+    def loop_tree(self) -> LoopTree:
+        return LoopTree(self.recorded)
+
+    def iterations_around(self, node: Node) -> list[Iteration]:
+        innermost = self.loop_tree.innermost.get(node)
+        return innermost.outermost_first() if innermost else []
+
+    def _route(self, node: Node) -> list[tuple[Call | None, list[Iteration]]]:
+        """The calls around a node and then None, each with the iterations that lead to it."""
+        iterations = self.iterations_around(node)
+        route: list[tuple[Call | None, list[Iteration]]] = []
+        for depth, call in _calls_by_depth(node).items():
+            outside = [each for each in iterations if each.loop.level.depth < depth]
+            route.append((call, outside))
+            iterations = iterations[len(outside) :]
+        return [*route, (None, iterations)]
+
+    @cached_property
+    def _call_suffixes(self) -> dict[Call | None, str]:
+        """Such as "[1]" for the second of several calls of one function from one place."""
         siblings: dict[tuple[object, str], dict[Call, None]] = {}
-        for innermost in {node.user_call: node for node in self.shown if node.parents}.values():
-            for call in calls_around(innermost):
-                at_top = call.caller is None or call.caller.caller is None
-                key = (None if at_top else call.caller, function_name(call))
-                siblings.setdefault(key, {})[call] = None
+        for node in {node.user_call: node for node in self.shown if node.parents}.values():
+            place: object = None
+            for call, iterations in self._route(node):
+                if call is not None:
+                    key = (iterations[-1] if iterations else place, function_name(call))
+                    siblings.setdefault(key, {})[call] = None
+                place = call
         return {
-            call: f"{name}[{number}]" if len(calls) > 1 else name
-            for (_caller, name), calls in siblings.items()
+            call: f"[{number}]"
+            for calls in siblings.values()
+            if len(calls) > 1
             for number, call in enumerate(calls)
         }
+
+    def path(self, node: Node) -> str:
+        """An iteration's number goes on the call that is made in it, or else on the node."""
+        return "/".join(
+            (function_name(call) if call else name_of(node) or op_name(node))
+            + "".join(f"[{each.number}]" for each in iterations)
+            + (self._call_suffixes.get(call, "") if call else "")
+            for call, iterations in self._route(node)
+        )
 
     @cached_property
     def steps(self) -> list[list[Node]]:

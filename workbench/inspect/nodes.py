@@ -15,10 +15,10 @@ from workbench.core.errors import GraphError
 from workbench.core.names import syntax_at
 from workbench.core.node import Leaf, Node
 from workbench.core.op import Value
-from workbench.core.sites import LibraryCall, Source
+from workbench.core.sites import Source
 from workbench.core.versions import Version, restored
 from workbench.inspect import formulas
-from workbench.inspect.index import Index, calls_around, function_name, name_of
+from workbench.inspect.index import Index, calls_around, function_name, name_of, op_name
 
 if TYPE_CHECKING:
     from workbench.core.tape import Tape
@@ -83,8 +83,7 @@ class TapeNode:
 
     @property
     def op(self) -> str:
-        call = self._node.call
-        return call.name if isinstance(call, LibraryCall) else self._node.op.name
+        return op_name(self._node)
 
     @property
     def name(self) -> str | None:
@@ -92,10 +91,13 @@ class TapeNode:
 
     @property
     def path(self) -> str:
-        """The way to it through the user's calls, such as "block[7]/attention/scores"."""
-        labels = self._view.index.call_labels
-        calls = [labels.get(call) or function_name(call) for call in calls_around(self._node)]
-        return "/".join([*calls, self.name or self.op])
+        """The way to it through calls and loops, such as "block[7]/attention/scores"."""
+        return self._view.index.path(self._node)
+
+    @property
+    def iteration(self) -> tuple[int, ...]:
+        """Its iteration of each loop around it, outermost first."""
+        return tuple(each.number for each in self._view.index.iterations_around(self._node))
 
     @property
     def calls(self) -> tuple[UserCall, ...]:
@@ -233,6 +235,11 @@ def _operand_syntax(syntax: ast.AST | None, count: int) -> list[ast.expr] | None
     return written if len(written) == count and not starred else None
 
 
+def _spellings(path: str) -> tuple[str, str]:
+    """A path may leave out the node's own iteration, as "rnn/h" does for "rnn/h[3]"."""
+    return path, re.sub(r"(\[\d+\])+$", "", path)
+
+
 # One `TapeNode` for each node of each tape, for as long as someone holds it.
 _wrapped: "weakref.WeakValueDictionary[tuple[int, int], TapeNode]" = weakref.WeakValueDictionary()
 
@@ -276,7 +283,7 @@ class TapeView:
         if node := self.index.last_by_name.get(name):
             return self.wrap(node)
         nodes = map(self.wrap, reversed(self.index.shown))
-        return next((node for node in nodes if node.path == name), None)
+        return next((node for node in nodes if name in _spellings(node.path)), None)
 
     def has(self, name: str) -> bool:
         return self._lookup(name) is not None
@@ -294,7 +301,11 @@ class TapeView:
     def find(self, pattern: str) -> list[TapeNode]:
         # Not fnmatch, to which the brackets in "block[7]" would be a set of characters.
         matches = re.compile(re.escape(pattern).replace(r"\*", ".*").replace(r"\?", ".")).fullmatch
-        return [node for node in self.nodes() if matches(node.path) or matches(node.name or "")]
+        return [
+            node
+            for node in self.nodes()
+            if any(map(matches, (node.name or "", *_spellings(node.path))))
+        ]
 
     def node_of(self, array: Array) -> TapeNode:
         node, variable = history_of(array), array._variable

@@ -183,6 +183,29 @@ class Stepper:
         self.position -= 1
         return self.node
 
+    def step_iteration(self) -> TapeNode | None:
+        """Step through the rest of the iteration that `node` is in, and return its last node.
+
+        That is the innermost loop's iteration. Outside a loop, it steps up to the next loop.
+        """
+        passed, start = None, self.node
+        while start and self.node and self._together(start, self.node):
+            passed = self.step()
+        return passed
+
+    def back_iteration(self) -> TapeNode | None:
+        """Undo steps up to where `step_iteration` would have begun, and return `node`."""
+        start = self.back()
+        while (
+            start and self.position and self._together(start, self.history[self.position - 1].node)
+        ):
+            self.back()
+        return start and self.node
+
+    def _together(self, first: TapeNode, second: TapeNode) -> bool:
+        innermost = self._view.index.loop_tree.innermost
+        return innermost.get(first._node) is innermost.get(second._node)
+
     def seek(self, position: int) -> None:
         self.position = max(0, min(position, len(self.history)))
         while self.position < position and self.step():
