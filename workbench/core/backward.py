@@ -95,8 +95,8 @@ def backward_from(seeds: Seeds, retain_graph: bool = False) -> None:
 
 
 def _tell_monitor(leaf_gradients: dict[Node, Value]) -> None:
-    if state.monitor is not None and state.trace is None:
-        state.monitor.finished(leaf_gradients)
+    if state.monitor is not None:
+        state.monitor.finished(leaf_gradients if state.trace is None else {})
 
 
 def _by_variable(leaf_gradients: dict[Node, Value]) -> dict[Variable, Value]:

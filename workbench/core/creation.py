@@ -108,6 +108,8 @@ def mark(x: Marked, name: str) -> Marked:
     node = x._node if isinstance(x, Array) else None
     if trace := current_trace():
         trace.mark(x, name)
+    elif state.monitor is not None:
+        state.monitor.marked(x, name)
     if isinstance(x, Array) and x._variable is not None:
         x._variable.name = name
     elif node is not None and type(node) is not Lost:

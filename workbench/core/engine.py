@@ -11,7 +11,7 @@ from workbench.core.dispatch import Outputs, wrap_outputs
 from workbench.core.errors import GraphError
 from workbench.core.indexing import IN_PLACE
 from workbench.core.memory import MARKED
-from workbench.core.modes import active_traces, current_trace, state
+from workbench.core.modes import active_traces, attached_hooks, current_trace, state
 from workbench.core.node import Leaf, Node
 from workbench.core.op import Kind, Value
 from workbench.core.shares import OutputShare, Passed, Scattered, Selected
@@ -74,7 +74,8 @@ class BackwardPass:
             self.pending, self.queue, self.kept, self.oldest, self.free,
         )  # fmt: skip
         check_from = self._check_from
-        simple = not (self.tracked or self.observer or self.wanted or active_traces)
+        watched = active_traces or attached_hooks
+        simple = not (self.tracked or self.observer or self.wanted or watched)
         following = None  # the node made just before this one must come next, and skips the queue
         while following is not None or (queue and limit):
             limit -= 1
@@ -161,15 +162,15 @@ class BackwardPass:
             g, mask = Selected(mask, g), None
         shares = shares_of(node, g, out, args, wanted)
 
-        if active_traces and state.monitor is not None and state.trace is None:
-            state.monitor.backward(node, g, shares)
-
         masks: list[Any] = [mask] * len(parents)
         if mask is not None:
             if op.kind is Kind.MOVEMENT:
                 masks = shares_of(node, mask, None, node.args or (), wanted)
             elif op.kind is Kind.REDUCTION:
                 masks = [spread(mask, args[0].shape, *args[1:3])]
+        watched = (active_traces or attached_hooks) and state.trace is None
+        if watched and (monitor := state.monitor or getattr(node, "watch", None)):
+            monitor.backward(node, g, shares, masks)
         for parent, share, share_mask in zip(parents, shares, masks, strict=True):
             if parent is not None and share is not None and parent.order >= self.oldest:
                 if share_mask is not None and not op.linear and type(share) is not Selected:

@@ -57,6 +57,8 @@ class Linearized:
         ]
         args = list(args)
         with Scope(self._outer or Recording(private=True)):
+            if state.monitor is not None and self._outer is None:
+                state.monitor.entering(None)
             for position in dict.fromkeys(positions):
                 args[position] = trees.map_leaves(self._input, args[position])
             # Handles of our own, which `f` cannot rebind by writing to its arguments.

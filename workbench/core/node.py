@@ -55,6 +55,7 @@ class Node(Shaped):
         "parents",
         "spent",
         "value",
+        "watch",
     )
 
     op: Op
@@ -65,10 +66,11 @@ class Node(Shaped):
     call: Call | LibraryCall
     offset: int
     holder: "Segment | None"  # the part of a held tape that keeps this node for inspection
-    # These three stay unset until they are needed.
+    # These four stay unset until they are needed.
     name: str
     grad: Value
     spent: bool  # a backward has passed, which would have freed it but for its holder
+    watch: Any  # what monitors and hooks know it as
 
     @property
     def user_call(self) -> Call:

@@ -87,10 +87,10 @@ def invoke(instance: "Custom", args: tuple[Any, ...], kwargs: dict[str, Any]) ->
         return _invoke(instance, args, kwargs)
     if state.trace is not None:
         return state.trace.call_custom(instance, args, kwargs)
-    result = _invoke(instance, args, kwargs)
-    if state.monitor is not None:
-        state.monitor.forward(instance._ops[False], list(filter(is_operand, args)), (), result)
-    return result
+    if (monitor := state.monitor) and monitor.is_listening:
+        name = type(instance).__name__
+        return monitor.as_one(name, (args, kwargs), _invoke, instance, args, kwargs)
+    return _invoke(instance, args, kwargs)
 
 
 def _invoke(instance: "Custom", args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

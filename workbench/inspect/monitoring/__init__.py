@@ -1,0 +1,7 @@
+"""Watching ops as they run: callbacks, hooks on cached functions, and statistics over training."""
+
+from workbench.inspect.monitoring.events import Event
+from workbench.inspect.monitoring.hooks import call_watched, hook_on
+from workbench.inspect.monitoring.training import Monitor, NotFiniteError, monitor
+
+__all__ = ["Event", "Monitor", "NotFiniteError", "call_watched", "hook_on", "monitor"]

@@ -1,0 +1,367 @@
+"""`wb.monitor`, and `wb.Monitor`, the callback that keeps statistics across training steps."""
+
+import math
+import operator
+import re
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from workbench.core.errors import WorkbenchError
+from workbench.core.memory import UNHELD
+from workbench.core.modes import state
+from workbench.core.node import Leaf, Node
+from workbench.core.op import Value
+from workbench.core.recording import Recording
+from workbench.core.tape import Tape, jupyter
+from workbench.inspect.monitoring.events import Event, Origin
+from workbench.inspect.monitoring.history import STATISTICS, Sample, Series, Statistics, summarise
+from workbench.inspect.monitoring.listener import Callback, Listener, checked
+from workbench.inspect.monitoring.observer import Observer
+
+MOST_SERIES = 200
+MOST_LOGGED = 1000
+# A step that outgrows these, as one with no backward pass may, is summarised in parts.
+_MOST_POOLED_ARRAYS, _MOST_POOLED_BYTES = 20_000, 64 << 20
+
+
+class NotFiniteError(WorkbenchError, FloatingPointError):
+    """A `Monitor` with `stop_on` has met what it was told to stop on."""
+
+
+@dataclass(frozen=True)
+class Alarm:
+    """The first NaN that a monitor saw, or with `stop_on="inf"` the first value not finite."""
+
+    kind: str
+    step: int
+    event: Event
+
+    def __str__(self) -> str:
+        event = self.event
+        name = event.origin.given_name
+        what = f"`{name} = {event.op}`" if name else f"`{event.op}`"
+        if event.op == "variable":
+            what = f"the gradient of `{event.name}`"
+        elif event.phase == "backward":
+            what = f"the derivative of {what}"
+        laps = f", iteration {', '.join(map(str, event.iteration))}" if event.iteration else ""
+        return f"{self.kind} in {what} at step {self.step}{laps}"
+
+
+def monitor(callback: Callback, monitor_all: bool = False) -> AbstractContextManager[Any]:
+    """Call `callback(event)` for every op on this thread inside the `with` block.
+
+    It gets each result, and in backward each gradient. With `monitor_all` it gets inputs too.
+    """
+    return _Attachment(checked(callback), monitor_all)
+
+
+class _Attachment:
+    """Can be entered again, and on several threads."""
+
+    def __init__(self, callback: Callback, monitor_all: bool) -> None:
+        self._callback, self._monitor_all = callback, monitor_all
+
+    def __enter__(self) -> Callback:
+        _attach(self, self._callback, self._monitor_all)
+        return self._callback
+
+    def __exit__(self, *_exception: object) -> None:
+        _detach(self)
+
+
+def _attach(key: object, callback: Callback, monitor_all: bool) -> None:
+    kind: Any = _Sampler if isinstance(callback, Monitor) else Listener
+    listener = kind(callback, monitor_all)
+    listener.key = key
+    Observer.of_thread().add(listener)
+
+
+def _detach(key: object) -> None:
+    observer = state.monitor
+    observer.remove([each for each in observer.listeners if each.key is key][-1])
+
+
+class Monitor:
+    """Keeps statistics of values and gradients by name. A step ends with each backward pass.
+
+    `pattern` is a glob for names and paths; without one, all named arrays are kept. One step in
+    `interval` is looked at. `stats` lists the statistics for `to_records`, or maps names to
+    functions of an array. `stop_on` is "nan", or "inf" for whatever is not finite.
+    """
+
+    def __init__(
+        self,
+        pattern: str | None = None,
+        interval: int = 1,
+        stats: Any = None,
+        stop_on: str | None = None,
+    ) -> None:
+        if pattern is not None and not isinstance(pattern, str):
+            raise TypeError(f'pattern must be a glob such as "layer*", not {pattern!r}.')
+        if not hasattr(interval, "__index__") or interval < 1:
+            raise ValueError(f"interval must be a count of steps, at least 1, not {interval!r}.")
+        if stop_on not in (None, "nan", "inf"):
+            raise ValueError(f'stop_on must be "nan", "inf" or None, not {stop_on!r}.')
+        self.pattern, self.interval, self.stop_on = pattern, operator.index(interval), stop_on
+        glob = re.escape(pattern or "").replace(r"\*", ".*").replace(r"\?", ".")
+        self._glob = None if pattern is None else re.compile(glob)
+        self._columns, self._extra = _chosen_statistics(stats)
+
+        self.step = 0  # the one under way, and so the number of those that have ended
+        self.alarm: Alarm | None = None
+        self.tape: Tape | None = None  # that of the alarm's step
+        self.series: dict[object, Series] = {}
+        self.is_full = False  # some names were left out
+        self.log: deque[tuple[Series, str, Sample]] = deque(maxlen=MOST_LOGGED)
+        self.lock = threading.RLock()
+        self.watchers: list[Callable[[], None]] = []  # called when there is more to show
+        self._pool: dict[tuple[Series, str], list[Value]] = {}
+        self._pooled_arrays = self._pooled_bytes = 0
+        self._in_backward = False
+
+    def __enter__(self) -> "Monitor":
+        _attach(self, self, False)
+        return self
+
+    def __exit__(self, *_exception: object) -> None:
+        _detach(self)
+
+    def __call__(self, event: Event) -> None:
+        """As a plain callback it is not told when backward ends: the next forward op says so."""
+        if self._in_backward and event.phase == "forward":
+            self.end_step()
+        self._in_backward = event.phase == "backward"
+        if self.is_watching and not event.origin.is_update:
+            self.keep(event)
+            if event.role == "output" and self.check(event):
+                self.stop()
+
+    @property
+    def is_watching(self) -> bool:
+        """To stop on the very first NaN it must look at every step."""
+        return self.stop_on is not None or not self.step % self.interval
+
+    def keep(self, event: Event) -> None:
+        if self.step % self.interval:
+            return
+        origin = event.origin
+        if not (event.matches(self._glob) if self._glob else origin.given_name):
+            return
+        array = event.array
+        with self.lock:
+            if (series := self._series_for(event)) is not None:
+                self._pool.setdefault((series, event.phase), []).append(array)
+                self._pooled_arrays += 1
+                self._pooled_bytes += array.nbytes
+        if self._pooled_arrays > _MOST_POOLED_ARRAYS or self._pooled_bytes > _MOST_POOLED_BYTES:
+            self.flush()
+
+    def _series_for(self, event: Event) -> Series | None:
+        origin, name = event.origin, event.name
+        functions, source = origin.place.scope.functions, origin.place.site.source
+        key = (name, origin.op, functions, source.line, origin.log is None)
+        series = self.series.get(key)
+        if series is None:
+            self.is_full = len(self.series) >= MOST_SERIES
+            if self.is_full:
+                return None
+            taken = {each.name for each in self.series.values()}
+            path = "/".join((*functions, name))
+            detail = " (unrecorded)" if origin.log is None else ""
+            names = (name, path + detail, f"{path}@{source.line}", f"{path}#{len(taken)}")
+            unique = next(each for each in names if each not in taken)
+            series = self.series[key] = Series(unique, origin, event.array.shape)
+        return series
+
+    def check(self, event: Event, again: bool = False) -> bool:
+        """Whether this event raises the alarm. Without `stop_on` or `again`, only once."""
+        array = event._raw
+        if (self.alarm and not (again or self.stop_on)) or array.dtype.kind not in "fc":
+            return False
+        if math.isfinite(abs(np.vdot(array, array))):  # the quickest pass that there is
+            return False
+        has_nan = np.isnan(array).any()
+        if not has_nan and not (self.stop_on == "inf" and np.isinf(array).any()):
+            return False
+        log = event.origin.log
+        self.alarm = Alarm("NaN" if has_nan else "Infinity", self.step, event)
+        self.tape = log.tape() if log and log.tape else None
+        return True
+
+    def stop(self) -> None:
+        """Act on a new alarm."""
+        if self.stop_on and self.alarm:
+            self.flush()
+            where = " The monitor's .tape holds that step." if self.tape else ""
+            raise NotFiniteError(f"{self.alarm} ({self.alarm.event.source}).{where}")
+
+    def end_step(self) -> None:
+        if not self._pool:
+            self.step += 1
+            return
+        with self.lock:
+            self._summarise()
+            self.step += 1
+        self._notify()
+
+    def flush(self) -> None:
+        """Summarise the step so far."""
+        with self.lock:
+            self._summarise()
+        self._notify()
+
+    def _summarise(self) -> None:
+        pool, self._pool = self._pool, {}
+        self._pooled_arrays = self._pooled_bytes = 0
+        with np.errstate(all="ignore"):
+            for (series, phase), arrays in pool.items():
+                sample = summarise(self.step, arrays, self._extra)
+                series.tracks[phase].add(sample)
+                self.log.append((series, phase, sample))
+
+    def _notify(self) -> None:
+        for watcher in list(self.watchers):
+            watcher()
+
+    @contextmanager
+    def reading(self) -> Iterator[list[Series]]:
+        """All that has been seen, held still."""
+        with self.lock:
+            self._summarise()
+            yield list(self.series.values())
+
+    def to_records(self) -> list[dict[str, Any]]:
+        """A dict for each kept step, name and phase, as `pandas.DataFrame` takes them."""
+        records = []
+        with self.reading() as all_series:
+            for series in all_series:
+                for phase, track in series.tracks.items():
+                    ratios = series.ratios() if phase == "backward" else {}
+                    labels = {"name": series.name, "op": series.origin.op, "phase": phase}
+                    for sample in track.samples:
+                        numbers = {column: getattr(sample, column) for column in self._columns}
+                        numbers |= {"ratio": ratios.get(sample.step, math.nan)}
+                        records.append(
+                            {"step": sample.step} | labels | numbers | (sample.extra or {})
+                        )
+        return sorted(records, key=operator.itemgetter("step"))
+
+    def plot(self, *names: str) -> Any:
+        """A Matplotlib figure of values, gradient norms and ratios, for these names or for all."""
+        from workbench.inspect.monitoring.plots import figure
+
+        with self.reading() as all_series:
+            known = {series.name: series for series in all_series}
+            if unknown := [name for name in names if name not in known]:
+                raise KeyError(f"Nothing is named {unknown[0]!r}. The monitor has: {[*known]}.")
+            return figure([known[name] for name in names] or all_series)
+
+    def __repr__(self) -> str:
+        alarm = f"; {self.alarm}" if self.alarm else ""
+        return f"<Monitor of {len(self.series)} names over {self.step} steps{alarm}>"
+
+    def _ipython_display_(self) -> None:
+        jupyter().display(self)
+
+
+def _chosen_statistics(stats: Any) -> tuple[list[str], Statistics]:
+    """The built-in columns, and the user's own functions."""
+    if stats is None:
+        return list(STATISTICS), {}
+    if not isinstance(stats, Mapping):
+        listed = stats if isinstance(stats, list | tuple) else [stats]
+        stats = {getattr(each, "__name__", each): each for each in listed}
+    for name, each in stats.items():
+        if not callable(each) and not (each == name and each in STATISTICS):
+            raise ValueError(
+                f"A statistic is a function of an array, or one of {', '.join(STATISTICS)}; "
+                f"not {each!r}."
+            )
+    extra = {name: each for name, each in stats.items() if callable(each)}
+    return [name for name in stats if name not in extra], extra
+
+
+class _Sampler(Listener):
+    """Attaches a `Monitor` itself. It sleeps between sampled steps, and holds their tapes."""
+
+    hears_updates = False
+
+    def __init__(self, monitor: Monitor, monitor_all: bool) -> None:
+        super().__init__(monitor.keep, monitor_all)
+        self._monitor, self.is_awake = monitor, monitor.is_watching
+        self._tape: Tape | None = None
+        self._values: dict[Node, Value] = {}  # of the variables that this step has used
+        self._sent: list[tuple[Origin, Iterable[tuple[int, Value]]]] = []  # by each op, backward
+        self._must_stop = False
+
+    def entering(self, recording: Recording, tape: Tape | None) -> None:
+        super().entering(recording, tape)
+        if tape is None:
+            tape = Tape()
+            recording.log = tape._log
+        if len(self._recordings) == 1:  # an inner recording must not displace the step's own
+            self._tape = tape
+
+    def forward(self, inputs: Sequence[Value], outputs: list[tuple[Origin, Value]]) -> None:
+        if outputs[0][0].is_update:
+            return
+        if state.recording is not None and len(self._values) < _MOST_POOLED_ARRAYS:
+            for each in inputs:
+                if type(getattr(each, "_node", None)) is Leaf:
+                    self._values[each._node] = each._value
+        super().forward(inputs, outputs)
+        for origin, value in outputs:
+            if self._monitor.check(Event(origin, "forward", value)):
+                self._monitor.stop()
+
+    def backward(self, origin: Origin, g: Value, shares: Iterable[tuple[int, Value]]) -> None:
+        if self.monitor_all:
+            shares = list(shares)
+        super().backward(origin, g, shares)
+        self._sent.append((origin, shares))
+
+    def variable(self, leaf: Node, origin: Origin, g: Value) -> None:
+        origin.log = self._tape._log if self._tape else UNHELD
+        if leaf in self._values:
+            self.callback(Event(origin, "forward", self._values[leaf]))
+        super().variable(leaf, origin, g)
+        if not self._must_stop and self._monitor.check(Event(origin, "backward", g)):
+            self._must_stop = True  # once every variable has been heard of
+            self._blame_the_first_sender()
+
+    def _blame_the_first_sender(self) -> None:
+        for origin, shares in self._sent:
+            for position, share in shares:
+                if self._monitor.check(Event(origin, "backward", share, position), again=True):
+                    return
+
+    def finished(self) -> None:
+        monitor = self._monitor
+        if self.is_awake:
+            self._let_go()
+        monitor.end_step()
+        self.is_awake = monitor.is_watching
+        self._stop_if_due()
+
+    def close(self) -> None:
+        super().close()
+        self._let_go()
+        self._monitor.flush()
+        self._stop_if_due()
+
+    def _let_go(self) -> None:
+        """Once dropped, a tape frees all that its backward pass would have freed."""
+        self._tape, self._values, self._sent = None, {}, []
+        self._forget_ended_recordings()
+
+    def _stop_if_due(self) -> None:
+        if self._must_stop:
+            self._must_stop = False
+            self._monitor.stop()
