@@ -191,7 +191,7 @@ def test_a_long_loop_is_scrubbed_and_stepped_in_small_messages(shell):
 
 
 def test_charts_follow_a_vanishing_gradient(shell):
-    run(shell, CHAIN.format(steps=5, drift=-0.9) + "tape")  # Each step multiplies by 0.1.
+    run(shell, CHAIN.format(steps=5, drift=-0.9) + "x -= x.grad\ntape")  # Each step: times 0.1.
     view = latest_view()
     [key] = view._loops
     norms, shares, cut = (

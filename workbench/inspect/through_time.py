@@ -36,6 +36,10 @@ class _Pass(BackwardPass):
         if node not in self.wanted:
             self.kept.pop(node, None)
 
+    def _check_steps(self, first: Node) -> None:
+        if self._seeds:  # a pass with none only carries on from one that has been checked
+            super()._check_steps(first)
+
     def _route(self, parent: Node, share: Any, mask: Any, total: Any) -> None:
         receiver = self.switch(self._source, parent) if self.switch else self
         if receiver is not None:
