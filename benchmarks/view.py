@@ -1,7 +1,9 @@
 """How long the graph view takes, in a real JupyterLab. Run it with `make bench-view`.
 
 "Picture" runs from the last statement of the cell until the browser has painted the graph. Every
-run has a graph of a new shape, so no layout is cached. "Step" runs from the click to its paint.
+run has a graph of a new shape, so no layout is cached. "Step" runs from the click to its paint,
+and "scrub" from moving a loop's slider to the paint of that iteration. "Sent" counts every byte
+that the kernel sends until the picture and its charts are complete.
 """
 
 import platform
@@ -14,41 +16,53 @@ from browser.lab import View, running_lab
 
 PICTURE_TARGET_MS, STEP_TARGET_MS = 300, 50
 RUNS, STEPS = 9, 40
+LOOP_TARGETS_MS = {500: 300, 10_000: 2_000}  # By the number of iterations.
+SCRUB_TARGET_MS, CARDS_TARGET, SENT_TARGET_BYTES = 50, 15, 2_000_000
 
 SETUP = """
 import itertools, time
-import numpy as np, workbench as wb
+import numpy as np, workbench as wb, workbench.inspect.layout
 rng = np.random.default_rng(0)
 runs = itertools.count()
 """
 # Each makes a little over 200 nodes, with nothing to fold.
+# So each is a start, and a line that is written out many times.
 GRAPHS = {
-    "40-layer network": """
-        h = rng.normal(size=(32, 32))
-        for _ in range(40):
-            W, b = wb.variable(rng.normal(size=(32, 32)) / 6), wb.variable(np.zeros(32))
-            h = np.tanh(h @ W + b)
-    """,
-    "RNN, 50 steps": """
-        W, U = wb.variable(rng.normal(size=(32, 32)) / 6), wb.variable(rng.normal(size=(16, 32)))
-        h = np.zeros((8, 32))
-        for x in rng.normal(size=(50, 8, 16)):
-            h = np.tanh(h @ W + x @ U)
-    """,
-    "random scalar graph": """
-        pool = [wb.variable(value) for value in rng.normal(size=10)]
-        for _ in range(97):
-            a, b = rng.integers(-10, 0, size=2)
-            pool.append(np.sin(pool[a] * pool[b]))
-        h = np.stack(pool[-10:])
-    """,
+    "40-layer network": (
+        "h = rng.normal(size=(32, 32))",
+        "h = np.tanh(h @ wb.variable(rng.normal(size=(32, 32)) / 6) + wb.variable(np.zeros(32)))",
+        40,
+    ),
+    "RNN, 50 steps": (
+        "W, U, h = wb.variable(np.eye(32)), wb.variable(np.eye(16, 32)), np.zeros((8, 32))",
+        "h = np.tanh(h @ W + rng.normal(size=(8, 16)) @ U)",
+        50,
+    ),
+    "random scalar graph": (
+        "pool = [wb.variable(value) for value in rng.normal(size=10)]",
+        "pool.append(h := np.sin(pool[rng.integers(-10, 0)] * pool[rng.integers(-10, 0)]))",
+        97,
+    ),
 }
 CELL = """
-with wb.record() as tape:{graph}
-        for _ in range(next(runs) % {runs}):
-            h = -h
-        loss = np.sum(h)
+{start}
+with wb.record() as tape:
+    {lines}
+    exec("h = -h;" * (next(runs) % {runs}))
+    loss = np.sum(h)
 loss.backward()
+ended = time.time() * 1000
+tape
+"""
+LOOP_CELL = """
+W, U = wb.variable(rng.normal(size=(32, 32)) / 6), wb.variable(rng.normal(size=(16, 32)) / 4)
+xs, h = rng.normal(size=({steps}, 8, 16)), np.zeros((8, 32))
+with wb.record() as tape:
+    for t in range({steps}):
+        h = np.tanh(h @ W + xs[t] @ U)
+    loss = np.sum(h**2)
+loss.backward()
+workbench.inspect.layout._run.cache_clear()
 ended = time.time() * 1000
 tape
 """
@@ -75,6 +89,19 @@ TIME_A_STEP = f"""async (button) => {{
     do await ({AFTER_PAINT})(); while (status.textContent === before);
     return performance.now() - started;
 }}"""
+TIME_A_SCRUB = f"""async (slider, number) => {{
+    const view = slider.closest(".wb");
+    const isThere = () => view.querySelector(".wb-loop-frame").textContent.endsWith(` ${{number}}`);
+    const started = performance.now();
+    slider.value = number;
+    slider.dispatchEvent(new Event("input"));
+    await new Promise((done) => {{
+        const observer = new MutationObserver(() => isThere() && done(observer.disconnect()));
+        observer.observe(view.querySelector(".wb-viewport"), {{ childList: true }});
+    }});
+    await ({AFTER_PAINT})();
+    return performance.now() - started;
+}}"""
 
 
 def time_picture(notebook, index):
@@ -93,8 +120,43 @@ def time_steps(view):
     return times
 
 
+def median_and_worst(times):
+    return f"{statistics.median(times):.0f} ({max(times):.0f})"
+
+
+def measure_loop(notebook, index, steps):
+    """Print one row, and say whether it meets the targets."""
+    pictures = []
+    for _ in range(RUNS if steps < 1000 else 3):
+        before = notebook.bytes_received
+        pictures.append(time_picture(notebook, index))
+        view = View(notebook.cell(index).locator(".wb"))
+        view.root.locator(".wb-charts[aria-busy=false]").wait_for()
+        sent = notebook.bytes_received - before
+    cards = view.cards.count()
+    view.root.scroll_into_view_if_needed()
+    slider, scrubs = view.root.get_by_label("Iteration", exact=True), []
+    for number in range(1, steps - 1, steps // STEPS):
+        scrubs.append(slider.evaluate(TIME_A_SCRUB, number))
+        view.section("Value")
+    figures = median_and_worst(pictures), median_and_worst(scrubs)
+    print(
+        f"{f'RNN, {steps:,} steps':22}{cards:6}{figures[0]:>14}{figures[1]:>12}{sent / 1000:10.0f}"
+    )
+    return (
+        statistics.median(pictures) < LOOP_TARGETS_MS[steps]
+        and statistics.median(scrubs) < SCRUB_TARGET_MS
+        and cards <= CARDS_TARGET
+        and sent < SENT_TARGET_BYTES
+    )
+
+
 def main():
-    cells = [CELL.format(graph=graph.rstrip(), runs=RUNS) for graph in GRAPHS.values()]
+    cells = [
+        CELL.format(start=start, lines="\n    ".join([line] * times), runs=RUNS)
+        for start, line, times in GRAPHS.values()
+    ]
+    cells += [LOOP_CELL.format(steps=steps) for steps in LOOP_TARGETS_MS]
     met = True
     with (
         tempfile.TemporaryDirectory() as home,
@@ -109,12 +171,16 @@ def main():
             pictures = [time_picture(notebook, index) for _ in range(RUNS)]
             steps = time_steps(View(notebook.cell(index).locator(".wb")))
             picture, step = statistics.median(pictures), statistics.median(steps)
-            figures = f"{picture:.0f} ({max(pictures):.0f})", f"{step:.0f} ({max(steps):.0f})"
+            figures = median_and_worst(pictures), median_and_worst(steps)
             print(
                 f"{name:22}{notebook.evaluate('len(tape.nodes)'):6}{figures[0]:>14}{figures[1]:>12}"
             )
             met &= picture < PICTURE_TARGET_MS and step < STEP_TARGET_MS
-    print(f"Targets of {PICTURE_TARGET_MS} ms and {STEP_TARGET_MS} ms:", "met" if met else "MISSED")
+            notebook.command("notebook:clear-all-cell-outputs")
+        print(f"{'folded loops':22}{'cards':>6}{'picture':>14}{'scrub':>12}{'sent, kB':>10}")
+        for index, steps in enumerate(LOOP_TARGETS_MS, start=len(GRAPHS) + 1):
+            met &= measure_loop(notebook, index, steps)
+    print("Targets:", "met" if met else "MISSED")
     return 0 if met else 1
 
 

@@ -55,6 +55,7 @@ export class Panel {
     if (!selection) return;
     const { node, position } = selection;
     this.#queue(async () => {
+      await new Promise(requestAnimationFrame); // The graph is painted first.
       try {
         const answer = await this.#kernel.ask(ask, { node, position, index: this.#index });
         if (selection === this.#selection) use(answer);
