@@ -18,7 +18,7 @@ from workbench.core.versions import Version
 if TYPE_CHECKING:
     from workbench.core.tape import Tape
 
-NODE_BYTES = 900  # a node with its tuples, its call site, and the headers of its arrays
+NODE_BYTES = 1000  # a node with its tuples, its call site, and the headers of its arrays
 _SHARED_FROM_BYTES = 4096  # larger arrays are counted once, however many nodes refer to them
 _SEGMENT_BYTES = 1 << 20
 

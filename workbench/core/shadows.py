@@ -111,7 +111,8 @@ def _add(log: Log, op: Op, args: tuple[Any, ...], parents: Any, value: Value) ->
 
 def note_exit(op: Op, array: Any) -> None:
     """Call when the value of a `wb.Array` leaves the graph."""
-    if (log := held_log()) and state.trace is None and (source := _source_of(array, log)):
-        if op is not DETACH or type(source) is not Shadow:
-            value = getattr(array, "_value", array)
-            _add(log, op, (value,), (source,), value)
+    log = held_log()
+    source = _source_of(array, log) if log and state.trace is None else None
+    if log and source and not (op is DETACH and type(source) is Shadow):
+        value = getattr(array, "_value", array)
+        _add(log, op, (value,), (source,), value)

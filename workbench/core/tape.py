@@ -1,7 +1,7 @@
 """The user's handle on a recording. Who holds the tape keeps the values."""
 
 import importlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from workbench.core import modes
@@ -11,6 +11,7 @@ from workbench.core.memory import Log
 from workbench.core.recording import Recording
 
 if TYPE_CHECKING:
+    from workbench.inspect.cuts import Cut
     from workbench.inspect.loops import Loop
     from workbench.inspect.nodes import TapeNode, TapeView
 
@@ -47,7 +48,7 @@ class Tape:
 
     def __del__(self) -> None:
         log = self._log
-        if log.segments or (log.open and log.open.nodes):
+        if log.segments or (log.open and log.open.estimate):
             log.release()
         log.open = None
         log.watchers.clear()
@@ -122,6 +123,19 @@ class Tape:
         """The `Graph` that computes the recorded arrays `outputs` from `inputs`."""
         from_tape = importlib.import_module("workbench.graph.from_tape")
         return from_tape.graph_between(self, inputs, outputs)
+
+    @property
+    def cuts(self) -> list["Cut"]:
+        """Where tracked values went on without their gradient, as through `detach` or `x > 0`."""
+        from workbench.inspect.cuts import cuts_of
+
+        return cuts_of(self._view)
+
+    def replay(self, changes: Mapping[Any, Any]) -> "Tape":
+        """A new tape with the named values replaced, and all that follows computed again."""
+        from workbench.inspect.what_if import replay
+
+        return replay(self, changes)
 
     @property
     def nbytes(self) -> int:

@@ -67,7 +67,7 @@ def compare(a: Tape, b: Tape, *, rtol: float = 0.0, atol: float = 0.0) -> Differ
                     what += f", because its constant `{x.label}` has {cause}"
             return found("value", mine, theirs, what)
     # A variable's gradient is complete only once those of all ops are.
-    for mine, theirs in sorted(reversed(pairs), key=lambda pair: not pair[0].inputs):
+    for mine, theirs in sorted(pairs[::-1], key=lambda pair: not pair[0].inputs):
         if what := _mismatch(mine.grad, theirs.grad, rtol, atol):
             return found("gradient", mine, theirs, what)
     return None
