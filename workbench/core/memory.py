@@ -80,8 +80,12 @@ def _arrays_in(held: Any) -> Iterator[Value]:
             yield from _arrays_in(item)
     elif isinstance(held, Version):
         yield held.array
-    elif hasattr(held, "nbytes"):
+    elif hasattr(type(held), "nbytes"):
         yield held
+
+
+def bytes_in(held: Any) -> int:
+    return sum([array.nbytes for array in _arrays_in(held)])
 
 
 def _owners(arrays: Iterator[Value]) -> dict[int, Value]:

@@ -8,7 +8,7 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-from workbench.core.memory import NODE_BYTES, Log, budget
+from workbench.core.memory import NODE_BYTES, Log, budget, bytes_in
 from workbench.core.modes import state
 from workbench.core.node import Lost, Node, next_order
 from workbench.core.op import Op, Value
@@ -75,7 +75,7 @@ def cast_shadow(
     log: Log, op: Op, operands: Sequence[Any], parameters: tuple[Any, ...], results: Sequence[Value]
 ) -> None:
     """Note an op if any of its inputs comes from the tape."""
-    inputs = [*operands, *[each for each in leaves(parameters) if hasattr(each, "ndim")]]
+    inputs = [*operands, *[each for each in leaves(parameters) if hasattr(type(each), "nbytes")]]
     parents = tuple([_source_of(each, log) for each in inputs])
     if not any(parents):
         return
@@ -102,8 +102,7 @@ def _add(log: Log, op: Op, args: tuple[Any, ...], parents: Any, value: Value) ->
     segment.shadows.append(shadow)
     if not is_exit(shadow):
         log.shadows[id(value)] = shadow
-    sizes = [getattr(each, "nbytes", 0) for each in leaves((args, value))]
-    segment.estimate += NODE_BYTES + sum(sizes)
+    segment.estimate += NODE_BYTES + bytes_in((args, value))
     if segment.estimate > budget.segment_bytes:
         log.close_segment()
     return shadow

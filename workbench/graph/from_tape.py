@@ -103,7 +103,7 @@ class _Builder:
 
         def slotted(leaf: Any) -> Any:
             known = self._known(among_parameters.get(id(leaf)), leaf)
-            if not (known or is_sparse(leaf) or getattr(leaf, "ndim", 0)):
+            if not (known or is_sparse(leaf) or (hasattr(type(leaf), "ndim") and leaf.ndim)):
                 return leaf
             symbols.append(known or self.symbol_for(None, leaf))
             return Slot(len(symbols) - 1)

@@ -13,7 +13,7 @@ from workbench.core.creation import constant_names
 from workbench.core.dispatch import OUTPUT, Outputs, as_array
 from workbench.core.engine import BackwardPass
 from workbench.core.errors import GraphError, ShapeError
-from workbench.core.memory import NODE_BYTES
+from workbench.core.memory import NODE_BYTES, bytes_in
 from workbench.core.modes import Scope
 from workbench.core.node import CONSTANT, Node, Shaped, new_leaf
 from workbench.core.op import Value
@@ -118,8 +118,7 @@ class _Replay:
             segment.shadows.append(twin)
             if not is_exit(node):
                 log.shadows[id(twin.value)] = twin
-        sizes = (getattr(each, "nbytes", 0) for each in leaves((twin.value, twin.args)))
-        segment.estimate += NODE_BYTES + 2 * sum(sizes)
+        segment.estimate += NODE_BYTES + 2 * bytes_in((twin.value, twin.args))
 
     def _recompute(self, node: Node, twin: Node) -> None:
         old, parameters = parts_of(node)
