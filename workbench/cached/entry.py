@@ -140,14 +140,18 @@ class Entry:
                     return True
         return False
 
+    def note_exits(self, given: list[Any]) -> None:
+        """A call with no tracked result leaves no node, so a held tape loses sight of its inputs."""
+        for each in () if self._tracked else given:
+            note_exit(EXITS["call"], each)
+
     def run(self, given: list[Any], plain: bool) -> tuple[Any, Saved | None]:
         """The function's result, and what the call saved if anyone may look inside it.
 
         `plain` says that no argument is a `wb.Array`.
         """
-        if not self._tracked and (state.recording or state.paused):
-            for each in given:
-                note_exit(EXITS["call"], each)
+        if state.recording or state.paused:
+            self.note_exits(given)
         if self._saves:
             if self._inlines:
                 return self._inline(given, {}, False), None

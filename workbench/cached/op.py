@@ -207,6 +207,7 @@ class CachedOp:
         if self._misses_in_a_row == _MISSES_WORTH_A_WARNING:
             message = f"{self.name} is traced again at every call, most recently because {reason}."
             warnings.warn(f"{message} Pass what changes as an array.", NotCachedWarning, 3)
+        entry.note_exits(given)
         saved = Saved([concrete(outside.value) for outside in trace.outsides], trace.values)
         self._last_saved = saved if entry.graph.marks else None
         plain = _ARRAY_TYPES.isdisjoint(map(type, arguments))

@@ -117,6 +117,7 @@ def mark(x: Marked, name: str) -> Marked:
         if node.holder is None:
             node.holder = MARKED
         elif node.holder.log is not None:
+            node.holder.marked.append(node)
             node.holder.log.changed("op")
     elif node is None and not is_sparse(x):
         _name_constant(as_array(x), name)

@@ -26,11 +26,12 @@ _SEGMENT_BYTES = 1 << 20
 class Segment:
     """A run of consecutive nodes on one tape: the unit in which memory is released."""
 
-    __slots__ = ("billed", "estimate", "leaf_grads", "log", "nodes", "shadows", "shared")
+    __slots__ = ("billed", "estimate", "leaf_grads", "log", "marked", "nodes", "shadows", "shared")
 
     def __init__(self, log: "Log | None") -> None:
         self.log = log
         self.nodes: list[Node] = []
+        self.marked: list[Node] = []  # those whose gradients outlive the tape
         self.shadows: list[Node] = []
         self.leaf_grads: dict[Node, Value] = {}
         self.estimate = 0  # an upper bound on its bytes that is cheap to keep up
@@ -45,7 +46,7 @@ class Segment:
             yield from _arrays_in(getattr(node, "grad", None))
             yield from _arrays_in(node.args)
 
-    def release_values(self) -> None:
+    def release_values(self, keep_structure: bool = True) -> None:
         """Let go of everything but the structure and what a pending backward needs."""
         self.leaf_grads = {}
         for shadow in self.shadows:
@@ -53,15 +54,18 @@ class Segment:
                 del self.log.shadows[id(shadow.value)]
             shadow.free()
         self.shadows = []
+        marked = [(node, getattr(node, "grad", None)) for node in self.marked]
         for node in self.nodes:
-            if hasattr(node, "name"):
-                node.holder = MARKED
-            else:
-                node.holder = node.grad = None
+            node.holder = node.grad = None
             if getattr(node, "spent", False) or not node.parents:
                 node.args = node.value = None
+                if not keep_structure:
+                    node.parents = ()
             else:
                 node.drop_unread_values()
+        for node, grad in marked:
+            node.holder, node.grad = MARKED, grad
+        self.marked = []
 
     def release_structure(self) -> None:
         for node in self.nodes:
@@ -148,9 +152,10 @@ class Log:
 
     def release(self) -> None:
         for segment in self.all_segments():
-            if budget.forget(segment) or segment is self.open:
+            if segment.estimate and (segment is self.open or budget.forget(segment)):
                 self.released += len(segment.nodes) or len(segment.shadows)
-                segment.release_values()
+                segment.release_values(keep_structure=False)
+                segment.nodes = []
             segment.release_structure()
         self.segments, self.heads, self.index = {}, [], None
 
@@ -203,10 +208,12 @@ class Budget:
         """Stop counting a segment. Returns whether it still had its values."""
         with self._lock:
             had_values = segment in self._with_values
-            if segment in self._structure_only:
+            if had_values:
+                del self._with_values[segment]
+                self._unmeasured.pop(segment, None)
+            elif segment in self._structure_only:
+                del self._structure_only[segment]
                 self._structure_bytes -= segment.billed
-            for queue in (self._with_values, self._unmeasured, self._structure_only):
-                queue.pop(segment, None)
             self._bill(segment, 0)
             self._release_shared(segment)
             return had_values
@@ -274,8 +281,10 @@ class Budget:
 
     def gained_gradients(self, segment: Segment) -> None:
         """An estimate allows for gradients, but a measurement made before them does not."""
+        if segment in self._unmeasured:
+            return
         with self._lock:
-            if segment in self._with_values and segment not in self._unmeasured:
+            if segment in self._with_values:
                 self._unmeasured[segment] = None
                 self._release_shared(segment)
                 self._bill(segment, segment.estimate)
