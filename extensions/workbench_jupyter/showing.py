@@ -17,8 +17,10 @@ from workbench.inspect.kinds import is_traced
 
 # The first test that an object passes chooses its view, which is imported only then.
 TAPE_VIEW = "workbench_jupyter.widget:GraphView"
+MONITOR_VIEW = "workbench_jupyter.monitor_widget:MonitorView"
 VIEWS: list[tuple[Callable[[object], bool], str]] = [
     (is_traced, "workbench_jupyter.cached_widget:CachedView"),
+    (lambda shown: hasattr(shown, "to_records") and hasattr(shown, "alarm"), MONITOR_VIEW),
     (lambda shown: hasattr(shown, "tape"), TAPE_VIEW),  # Steppers and loops.
 ]
 

@@ -42,10 +42,6 @@ class Hook:
 class _HookedCall(Listener):
     follows_its_nodes = True
 
-    def __init__(self, hook: Hook) -> None:
-        super().__init__(hook.tell, hook.monitor_all)
-        self.hook = hook
-
     def variable(self, _leaf: Node, _origin: Origin, _g: Value) -> None:
         """A variable is no op of the function."""
 
@@ -58,18 +54,17 @@ def hook_on(op: "CachedOp", callback: Callback, monitor_all: bool = False) -> Ho
 
 def call_watched(op: "CachedOp", args: Any, kwargs: Any) -> Any:
     observer = Observer.of_thread()
-    # A recursive call is already being heard.
-    hearing = [each.hook for each in observer.listeners if isinstance(each, _HookedCall)]
-    listeners = [_HookedCall(hook) for hook in op.hooks if hook not in hearing]
+    heard = [each.owner for each in observer.listeners]  # as in a recursive call
+    hooks = [hook for hook in op.hooks if hook not in heard]
     lifted = _Lifted()
     op._last_saved = None  # or `marks` would go on showing an earlier call
-    for listener in listeners:
-        observer.add(listener)
+    for hook in hooks:
+        observer.add(_HookedCall(hook.tell, hook.monitor_all), owner=hook)
     try:
         result = op.call_eagerly(*lifted.lift((args, kwargs)))
     finally:
-        for listener in listeners:
-            observer.remove(listener)
+        for hook in hooks:
+            observer.remove(owner=hook)
         observer.settle()
         lifted.write_back()
     return op._exported(result, (args, kwargs))

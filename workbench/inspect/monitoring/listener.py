@@ -34,7 +34,7 @@ class Listener:
 
     def __init__(self, callback: Callback, monitor_all: bool) -> None:
         self.callback, self.monitor_all = callback, bool(monitor_all)
-        self.key: object = None  # the context manager that attached it
+        self.owner: object = None  # what attached it, and will remove it
         self.is_awake = True  # whether it must see ops just now
         self._own_places: Places | None = Places()
         self._recordings: list[tuple[Recording, Places]] = []

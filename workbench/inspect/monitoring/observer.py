@@ -1,11 +1,8 @@
 """The one object on each thread that the core tells of ops. It passes them on to listeners."""
 
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
-from functools import lru_cache
-from types import FrameType
 from typing import Any
 
 from workbench.core.array import Array
@@ -15,10 +12,11 @@ from workbench.core.memory import UNHELD
 from workbench.core.modes import active_traces, state
 from workbench.core.node import Leaf, Lost, Node, next_order
 from workbench.core.op import Op, Value
-from workbench.core.sites import LibraryCall, is_library
+from workbench.core.sites import LibraryCall
 from workbench.core.tape import Tape
 from workbench.core.trees import leaves
 from workbench.inspect.index import name_of, op_name
+from workbench.inspect.monitoring.callers import running_part
 from workbench.inspect.monitoring.events import Origin
 from workbench.inspect.monitoring.listener import Listener
 from workbench.inspect.monitoring.naming import site_at
@@ -43,23 +41,6 @@ class Watch(dict[Listener, Origin]):
             observer.backward(*report)
         finally:
             observer.settle()
-
-
-@lru_cache(maxsize=1024)
-def _part_of_library(module: str) -> str | None:
-    if module.startswith(("workbench.inspect", "workbench_jupyter")):
-        return None if module.startswith("workbench.inspect.monitoring") else "inspection"
-    return "optimizer" if module == "workbench.optim" else None
-
-
-def _running_part() -> str | None:
-    """Whether the op is an optimizer's, or that of a view or Stepper, and so not the program's."""
-    frame: FrameType | None = sys._getframe(2)
-    while frame is not None and is_library(frame):
-        if part := _part_of_library(frame.f_globals["__name__"]):
-            return part
-        frame = frame.f_back
-    return None
 
 
 def _dense_arrays(tree: Any) -> list[Value]:
@@ -89,11 +70,13 @@ class Observer:
             state.monitor = Observer()
         return state.monitor  # type: ignore[no-any-return]
 
-    def add(self, listener: Listener) -> None:
+    def add(self, listener: Listener, owner: object) -> None:
+        listener.owner = owner
         self.listeners = [*self.listeners, listener]
         self.settle()
 
-    def remove(self, listener: Listener) -> None:
+    def remove(self, owner: object) -> None:
+        listener = [each for each in self.listeners if each.owner is owner][-1]
         self.listeners = [each for each in self.listeners if each is not listener]
         try:
             listener.close()
@@ -147,15 +130,13 @@ class Observer:
     def forward(
         self, op: Op, operands: Sequence[Value], parameters: tuple[Any, ...], result: Any
     ) -> None:
-        if not self.is_listening:
+        if not self.is_listening or (part := self._audible_part()) is None:
             return
-        if type(result) is Array and op not in IN_PLACE:
-            results = [(result, result._value)]
-        elif op in IN_PLACE:
+        if op in IN_PLACE:
             results = [(result, written_part(result._value, parameters[0]))]
         else:
             results = [(each, each._value) for each in leaves(result) if isinstance(each, Array)]
-        self._announce(op.name, operands or parameters, results, None)
+        self._announce(op.name, operands or parameters, results, part, None)
 
     def as_one(self, name: str, arguments: Any, run: Callable[..., Any], *given: Any) -> Any:
         """Make a call that is composed of other ops, such as `np.var`, and report it alone."""
@@ -165,9 +146,10 @@ class Observer:
             result = run(*given)
         finally:
             self._is_deaf = False
-        if any(isinstance(each, Array) for each in leaves(arguments)):
+        is_an_op = any(isinstance(each, Array) for each in leaves(arguments))
+        if is_an_op and (part := self._audible_part()):
             results = [(x, x._value) for x in _dense_arrays(result) if isinstance(x, Array)]
-            self._announce(name, arguments, results, start)
+            self._announce(name, arguments, results, part, start)
         return result
 
     def marked(self, array: Value, name: str) -> None:
@@ -195,7 +177,7 @@ class Observer:
         listeners = self._awake
         if watch:
             listeners = listeners + [x for x in watch if x.follows_its_nodes and not x.is_awake]
-        if not listeners or self._is_deaf or _running_part() == "inspection":
+        if not listeners or self._is_deaf or running_part() == "inspection":
             return
         self._is_deaf = True
         try:
@@ -214,9 +196,9 @@ class Observer:
     def finished(self, leaf_gradients: dict[Node, Value]) -> None:
         if self._is_deaf:
             return
+        if self._awake:
+            self._announce_variables(leaf_gradients)
         try:
-            if self._awake:
-                self._announce_variables(leaf_gradients)
             for listener in self.listeners:
                 listener.finished()
         finally:
@@ -237,14 +219,22 @@ class Observer:
         finally:
             self._is_deaf = False
 
+    def _audible_part(self) -> str | None:
+        """Who is running the op, or None if nobody wants to hear of theirs."""
+        part = running_part()
+        unwanted = part == "optimizer" and not any(each.hears_updates for each in self._awake)
+        return None if unwanted or part == "inspection" else part
+
     def _announce(
-        self, op: str, arguments: Any, results: list[tuple[Array, Value]], start: int | None
+        self,
+        op: str,
+        arguments: Any,
+        results: list[tuple[Array, Value]],
+        part: str,
+        start: int | None,
     ) -> None:
         """`start` is the order before a composed call's first node."""
-        part = _running_part()
-        if not results or part == "inspection":
-            return
-        if part == "optimizer" and not any(each.hears_updates for each in self._awake):
+        if not results:
             return
         inputs = _dense_arrays(arguments)
         input_ids = tuple([node.order if node else None for node in map(_recorded, inputs)])
@@ -257,8 +247,8 @@ class Observer:
             for listener in self._awake:
                 place, outputs = listener.places.here(), []
                 for at, node in enumerate(nodes):
-                    name = place.naming.name(at, len(nodes))
-                    is_update = node is None and (part is not None or place.site.is_in_place)
+                    name = place.naming.name(at, len(nodes)) if part == "program" else None
+                    is_update = node is None and (part == "optimizer" or place.site.is_in_place)
                     node_id = node.order if node else None
                     origin = Origin(op, name, place, log, node_id, input_ids, is_update)
                     watches[at][listener] = origin

@@ -1,28 +1,24 @@
-"""`wb.monitor`, and `wb.Monitor`, the callback that keeps statistics across training steps."""
+"""`wb.Monitor`, the callback that keeps statistics across training steps."""
 
 import math
 import operator
 import re
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from workbench.core.errors import WorkbenchError
-from workbench.core.memory import UNHELD
-from workbench.core.modes import state
-from workbench.core.node import Leaf, Node
 from workbench.core.op import Value
-from workbench.core.recording import Recording
 from workbench.core.tape import Tape, jupyter
-from workbench.inspect.monitoring.events import Event, Origin
+from workbench.inspect.monitoring.events import Event
 from workbench.inspect.monitoring.history import STATISTICS, Sample, Series, Statistics, summarise
-from workbench.inspect.monitoring.listener import Callback, Listener, checked
 from workbench.inspect.monitoring.observer import Observer
+from workbench.inspect.monitoring.sampler import Sampler
 
 MOST_SERIES = 200
 MOST_LOGGED = 1000
@@ -52,40 +48,6 @@ class Alarm:
             what = f"the derivative of {what}"
         laps = f", iteration {', '.join(map(str, event.iteration))}" if event.iteration else ""
         return f"{self.kind} in {what} at step {self.step}{laps}"
-
-
-def monitor(callback: Callback, monitor_all: bool = False) -> AbstractContextManager[Any]:
-    """Call `callback(event)` for every op on this thread inside the `with` block.
-
-    It gets each result, and in backward each gradient. With `monitor_all` it gets inputs too.
-    """
-    return _Attachment(checked(callback), monitor_all)
-
-
-class _Attachment:
-    """Can be entered again, and on several threads."""
-
-    def __init__(self, callback: Callback, monitor_all: bool) -> None:
-        self._callback, self._monitor_all = callback, monitor_all
-
-    def __enter__(self) -> Callback:
-        _attach(self, self._callback, self._monitor_all)
-        return self._callback
-
-    def __exit__(self, *_exception: object) -> None:
-        _detach(self)
-
-
-def _attach(key: object, callback: Callback, monitor_all: bool) -> None:
-    kind: Any = _Sampler if isinstance(callback, Monitor) else Listener
-    listener = kind(callback, monitor_all)
-    listener.key = key
-    Observer.of_thread().add(listener)
-
-
-def _detach(key: object) -> None:
-    observer = state.monitor
-    observer.remove([each for each in observer.listeners if each.key is key][-1])
 
 
 class Monitor:
@@ -127,11 +89,11 @@ class Monitor:
         self._in_backward = False
 
     def __enter__(self) -> "Monitor":
-        _attach(self, self, False)
+        Observer.of_thread().add(Sampler(self, False), owner=self)
         return self
 
     def __exit__(self, *_exception: object) -> None:
-        _detach(self)
+        Observer.of_thread().remove(owner=self)
 
     def __call__(self, event: Event) -> None:
         """As a plain callback it is not told when backward ends: the next forward op says so."""
@@ -286,82 +248,3 @@ def _chosen_statistics(stats: Any) -> tuple[list[str], Statistics]:
             )
     extra = {name: each for name, each in stats.items() if callable(each)}
     return [name for name in stats if name not in extra], extra
-
-
-class _Sampler(Listener):
-    """Attaches a `Monitor` itself. It sleeps between sampled steps, and holds their tapes."""
-
-    hears_updates = False
-
-    def __init__(self, monitor: Monitor, monitor_all: bool) -> None:
-        super().__init__(monitor.keep, monitor_all)
-        self._monitor, self.is_awake = monitor, monitor.is_watching
-        self._tape: Tape | None = None
-        self._values: dict[Node, Value] = {}  # of the variables that this step has used
-        self._sent: list[tuple[Origin, Iterable[tuple[int, Value]]]] = []  # by each op, backward
-        self._must_stop = False
-
-    def entering(self, recording: Recording, tape: Tape | None) -> None:
-        super().entering(recording, tape)
-        if tape is None:
-            tape = Tape()
-            recording.log = tape._log
-        if len(self._recordings) == 1:  # an inner recording must not displace the step's own
-            self._tape = tape
-
-    def forward(self, inputs: Sequence[Value], outputs: list[tuple[Origin, Value]]) -> None:
-        if outputs[0][0].is_update:
-            return
-        if state.recording is not None and len(self._values) < _MOST_POOLED_ARRAYS:
-            for each in inputs:
-                if type(getattr(each, "_node", None)) is Leaf:
-                    self._values[each._node] = each._value
-        super().forward(inputs, outputs)
-        for origin, value in outputs:
-            if self._monitor.check(Event(origin, "forward", value)):
-                self._monitor.stop()
-
-    def backward(self, origin: Origin, g: Value, shares: Iterable[tuple[int, Value]]) -> None:
-        if self.monitor_all:
-            shares = list(shares)
-        super().backward(origin, g, shares)
-        self._sent.append((origin, shares))
-
-    def variable(self, leaf: Node, origin: Origin, g: Value) -> None:
-        origin.log = self._tape._log if self._tape else UNHELD
-        if leaf in self._values:
-            self.callback(Event(origin, "forward", self._values[leaf]))
-        super().variable(leaf, origin, g)
-        if not self._must_stop and self._monitor.check(Event(origin, "backward", g)):
-            self._must_stop = True  # once every variable has been heard of
-            self._blame_the_first_sender()
-
-    def _blame_the_first_sender(self) -> None:
-        for origin, shares in self._sent:
-            for position, share in shares:
-                if self._monitor.check(Event(origin, "backward", share, position), again=True):
-                    return
-
-    def finished(self) -> None:
-        monitor = self._monitor
-        if self.is_awake:
-            self._let_go()
-        monitor.end_step()
-        self.is_awake = monitor.is_watching
-        self._stop_if_due()
-
-    def close(self) -> None:
-        super().close()
-        self._let_go()
-        self._monitor.flush()
-        self._stop_if_due()
-
-    def _let_go(self) -> None:
-        """Once dropped, a tape frees all that its backward pass would have freed."""
-        self._tape, self._values, self._sent = None, {}, []
-        self._forget_ended_recordings()
-
-    def _stop_if_due(self) -> None:
-        if self._must_stop:
-            self._must_stop = False
-            self._monitor.stop()
