@@ -4,23 +4,33 @@ import dataclasses
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate
+from operator import itemgetter
 from typing import Any
+
+import numpy as np
 
 from workbench.cached.plan import Plan
 from workbench.core.array import Array, raw
 from workbench.core.backward import backward_from
 from workbench.core.dispatch import Outputs, Parents, is_differentiable, wrap_outputs
 from workbench.core.engine import BackwardPass
+from workbench.core.flow import flow_of
+from workbench.core.laps import loops_around
 from workbench.core.linearize import ARGUMENT
 from workbench.core.modes import Scope, state
-from workbench.core.node import CONSTANT, Node, new_leaf, next_order
+from workbench.core.node import CONSTANT, Leaf, Node, new_leaf, next_order
 from workbench.core.op import Kind, Op, Value
 from workbench.core.protocols import one_call
 from workbench.core.recording import Recording
 from workbench.core.shares import Selected
+from workbench.core.sites import Call
 from workbench.core.sums import GradientSum
 from workbench.core.tape import Tape
-from workbench.graph.ir import Graph, Symbol
+from workbench.core.variables import backward_passes
+from workbench.graph.custom_nodes import CustomBackward, CustomForward
+from workbench.graph.ir import Graph, GraphNode, Symbol
 from workbench.graph.replay import Environment, impure_results, replay
 from workbench.graph.trace import Trace
 from workbench.graph.traced import concrete
@@ -41,7 +51,26 @@ class Options:
 
 def plan_for(graph: Graph, options: Options, device: str) -> Plan:
     """The one place where a graph becomes something that runs."""
+    graph = _keeping_only_what_is_read(graph)
     return Plan(graph, options.static_alloc and not options.is_dynamic, device)
+
+
+def _keeping_only_what_is_read(graph: Graph) -> Graph:
+    """The last result of a loop or branch holds its steps, if its last parameter says so."""
+    read = {*graph.outputs, *[symbol for node in graph.nodes for symbol in node.inputs]}
+
+    def fitted(node: GraphNode) -> GraphNode:
+        keeps = node.outputs[-1] in read
+        return dataclasses.replace(node, parameters=(*node.parameters[:-1], keeps))
+
+    return dataclasses.replace(graph, nodes=[fitted(x) if x.bodies else x for x in graph.nodes])
+
+
+def program_of(body: Graph, device: str) -> "Program":
+    """The one program that every iteration of a body runs on."""
+    if body.program is None:
+        body.program = Program(body, Options(), device)
+    return body.program  # type: ignore[no-any-return]
 
 
 class Saved:
@@ -60,24 +89,50 @@ class Saved:
         return sum([getattr(each, "nbytes", 0) for each in self.values.values()])
 
 
-@dataclass(frozen=True)
 class Backward:
-    """The backward graph for one pattern of heads. Its inputs are `reads`, then the heads."""
+    """The backward graph for one pattern of heads. Its inputs are `reads`, then the heads.
 
-    plan: Plan
-    reads: list[Symbol]
-    layout: list[int]  # for each input of the program, how many outputs: none, share, and mask
+    A loop runs it at every step, so how to pick out each argument and result is worked out here.
+    """
+
+    def __init__(
+        self, plan: Plan, reads: list[Symbol], inputs: list[Symbol], heads: Heads, layout: list[int]
+    ) -> None:
+        self.plan = plan
+        self.reads = reads  # first some of the program's `inputs`, then saved values
+        self.layout = layout  # for each of those inputs, how many outputs: none, share, and mask
+        positions = {symbol: at for at, symbol in enumerate(inputs)}
+        self.saved = [symbol for symbol in reads if symbol not in positions]
+        self.pick_inputs = _picker([positions[symbol] for symbol in reads if symbol in positions])
+        self.pick_values = _picker(self.saved)
+        self.takes_masks = 2 in _layout(heads.values())
+        ends = zip(accumulate(layout), layout, strict=True)
+        self.pick_shares = None if 2 in layout else _picker([end * has - 1 for end, has in ends])
+
+
+def _picker(keys: list[Any]) -> Callable[[Any], Sequence[Any]]:
+    """`itemgetter`, but it gives a sequence for any number of keys."""
+    return itemgetter(*keys) if len(keys) > 1 else lambda items: [items[key] for key in keys]
 
 
 class Program:
     def __init__(self, graph: Graph, options: Options, device: str = "cpu") -> None:
         self.graph, self.options, self.device = graph, options, device
         self.kept = impure_results(graph)
-        self.has_custom_ops = any(node.primitive.is_impure and node.arity for node in graph.nodes)
+        self._bodies = [body for node in graph.nodes for body in node.bodies]
+        for body in self._bodies:
+            if body.program is None or body.program.options != options:
+                body.program = Program(body, options, device)
+        self.has_custom_ops: bool = any(
+            isinstance(node.primitive, CustomForward | CustomBackward) for node in graph.nodes
+        ) or any(body.program.has_custom_ops for body in self._bodies)
+        self._is_dynamic = graph.is_dynamic
         self.backwards: dict[Any, Backward] = {}
         self.op = CachedCall(self)
         self._plans: dict[tuple[Symbol, ...], Plan] = {}
         self._saving = tuple(self.kept)  # grows by what each backward graph reads
+        self._latest: tuple[tuple[Symbol, ...], Plan] | None = None  # with its plan, once made
+        self._repeating: tuple[tuple[Symbol, ...], Plan] | None = None
         self._lock = threading.Lock()
 
     def plan(self, extra: tuple[Symbol, ...] = ()) -> Plan:
@@ -91,14 +146,34 @@ class Program:
     def free(self) -> None:
         """Drop the plans. A call that still awaits its backward makes what it needs again."""
         self._plans, self.backwards = {}, {}
+        self._latest = self._repeating = None
+        for body in self._bodies:
+            body.program.free()
 
     @property
     def saving_plan(self) -> Plan:
         return self.plan(self._saving)
 
     def run_saving(self, inputs: Sequence[Value]) -> tuple[Sequence[Value], Saved]:
-        saving, count = self._saving, len(self.graph.outputs)
-        results = self.plan(saving).run(*inputs)
+        saving, latest, count = self._saving, self._latest, len(self.graph.outputs)
+        if latest is None or latest[0] is not saving:
+            latest = self._latest = saving, self.plan(saving)
+        results = latest[1].run(*inputs)
+        return results[:count], Saved(inputs, dict(zip(saving, results[count:], strict=False)))
+
+    def run_again(
+        self, inputs: Sequence[Value], kept: Mapping[Symbol, Value]
+    ) -> tuple[Sequence[Value], Saved]:
+        """`run_saving` for a call whose impure nodes have run already, and gave `kept`."""
+        graph, saving, repeating = self.graph, self._saving, self._repeating
+        if repeating is None or repeating[0] is not saving:
+            pure = [node for node in graph.nodes if not node.primitive.is_impure]
+            rest = Graph([*graph.inputs, *self.kept], pure, [*graph.outputs, *saving], graph.name)
+            repeating = self._repeating = saving, plan_for(rest, self.options, self.device)
+        results, count = (
+            repeating[1].run(*inputs, *[kept[x] for x in self.kept]),
+            len(graph.outputs),
+        )
         return results[:count], Saved(inputs, dict(zip(saving, results[count:], strict=True)))
 
     def record(
@@ -124,18 +199,31 @@ class Program:
     def backward(self, saved: Saved, heads: Heads, wanted: Wanted) -> list[Any]:
         """A raw share, `Selected` share or None for each input."""
         saved.heads = heads
-        flat = _flattened(heads)
-        key = (wanted, *[(at, type(head) is Selected) for at, head in heads.items()])
+        if self._is_dynamic:
+            return pull_back(self.replayer(saved), saved.inputs, heads, wanted)
+        key = (wanted, *heads, *[type(head) is Selected for head in heads.values()])
         known = self.backwards.get(key)
-        if known is None and not self.graph.is_dynamic:
+        if known is None:
             return self._derive(key, saved, heads, wanted)
-        if known is not None:
-            values = {**dict(zip(self.graph.inputs, saved.inputs, strict=True)), **saved.values}
-            if all(symbol in values for symbol in known.reads):
-                results = known.plan.run(*[values[symbol] for symbol in known.reads], *flat)
-                return _shares_from(results, known.layout)
-        # The call was made before we knew what its backward reads.
-        return _pull_back(self.graph, saved.inputs, self._kept_of(saved), heads, wanted)[0]
+        try:
+            values = known.pick_values(saved.values)
+        except KeyError:  # the call was made before we knew what its backward reads
+            with np.errstate(all="ignore"):  # it has given its warnings
+                values = known.pick_values(self.run_again(saved.inputs, saved.values)[1].values)
+        given = flattened(heads) if known.takes_masks else heads.values()
+        results = known.plan.run(*known.pick_inputs(saved.inputs), *values, *given)
+        if known.pick_shares is None:
+            return shares_from(results, known.layout)
+        return list(known.pick_shares((*results, None)))
+
+    def replayer(self, saved: Saved) -> Callable[[list[Array]], list[Array]]:
+        """A function from inputs to outputs that repeats a call op by op."""
+
+        def outputs(inputs: list[Array]) -> list[Array]:
+            values = replay(self.graph, inputs, self._kept_of(saved))
+            return [values[symbol] for symbol in self.graph.outputs]
+
+        return outputs
 
     def _kept_of(self, saved: Saved) -> dict[Symbol, Value]:
         return {symbol: saved.values[symbol] for symbol in self.kept}
@@ -146,19 +234,21 @@ class Program:
         with trace.running():
             inputs = [trace.new_input(each) for each in saved.inputs]
             kept = {symbol: trace.new_input(x) for symbol, x in self._kept_of(saved).items()}
-            given = [trace.new_input(each, "gradient") for each in _flattened(heads)]
-            replayed = [0]
+            given = [trace.new_input(each, "gradient") for each in flattened(heads)]
+            values: Environment = {}
+            replayed = 0
 
-            def note_end_of_forward() -> None:
-                replayed[0] = len(trace.nodes)
+            def forward(arrays: list[Array]) -> list[Array]:
+                nonlocal replayed
+                values.update(replay(self.graph, arrays, kept))
+                replayed = len(trace.nodes)
+                return [values[symbol] for symbol in self.graph.outputs]
 
             traced_heads = dict(
-                zip(heads, _shares_from(given, _layout(heads.values())), strict=True)
+                zip(heads, shares_from(given, _layout(heads.values())), strict=True)
             )
-            shares, values = _pull_back(
-                self.graph, inputs, kept, traced_heads, wanted, note_end_of_forward
-            )
-            results = _flattened(dict(enumerate(shares)))
+            shares = pull_back(forward, inputs, traced_heads, wanted)
+            results = flattened(dict(enumerate(shares)))
             whole = trace.graph(results, f"{self.graph.name}.backward")
             # What the rules read from the replay, the forward plan will save from now on.
             originals = {
@@ -166,35 +256,62 @@ class Program:
                 for symbol, array in reversed(values.items())
                 if not symbol.is_constant
             }
-        graph, reads = _backward_part(whole, replayed[0], originals, [g.symbol for g in given])
+        graph, reads = _backward_part(whole, replayed, originals, [g.symbol for g in given])
+        own = set(self.graph.inputs)
+        order = sorted(range(len(reads)), key=lambda at: reads[at] not in own)
+        graph.inputs[: len(reads)] = [graph.inputs[at] for at in order]
+        reads = [reads[at] for at in order]
         plan = plan_for(graph, self.options, self.device)
+        known = Backward(plan, reads, self.graph.inputs, heads, _layout(shares))
         with self._lock:
-            new = [symbol for symbol in reads if symbol not in self.graph.inputs]
-            saving = tuple(dict.fromkeys([*self._saving, *new]))
-            if saving != self._saving and self._saving:
-                self._plans.pop(self._saving, None)
-            self._saving = saving
-            self.backwards[key] = Backward(plan, reads, _layout(shares))
-        return _shares_from(list(map(concrete, results)), _layout(shares))
+            saving = tuple(dict.fromkeys([*self._saving, *known.saved]))
+            if saving != self._saving:
+                if self._saving:
+                    self._plans.pop(self._saving, None)
+                self._saving = saving
+            self.backwards[key] = known
+        return shares_from(list(map(concrete, results)), _layout(shares))
 
-    def open(self, saved: Saved) -> tuple[Tape, Environment]:
-        """A tape of the call's inner ops, with the gradients of its latest backward."""
-        wanted = saved.wanted or (1,) * len(saved.inputs)
+    def open(self, saved: Saved, parents: Parents = ()) -> tuple[Tape, Environment]:
+        """A tape of the call's inner ops, with the gradients of its latest backward.
+
+        With the call's `parents`, the user's variables stand for their inputs on it.
+        """
+        wanted = saved.wanted or (0,) * len(saved.inputs)
+        variables = {at: x.variable for at, x in enumerate(parents) if type(x) is Leaf}
         with Tape() as tape:
             recording = state.recording
             assert recording is not None
-            inputs = []
+            inputs: list[Array] = []
             for symbol, value, want in zip(self.graph.inputs, saved.inputs, wanted, strict=True):
                 leaf = None
                 if want and is_differentiable(value):
                     leaf = new_leaf(value, recording.call, 0)
                     leaf.name = symbol.name or "input"
+                    # With no `step`, the leaf passes no gradient on to the variable.
+                    leaf.variable = variables.get(len(inputs))
                 inputs.append(Array.wrap(value, leaf))
             values = replay(self.graph, inputs, self._kept_of(saved))
-        seeds = _seeds(self.graph, values, saved.heads)
+        seeds = _seeds([values[symbol] for symbol in self.graph.outputs], saved.heads)
         if seeds:
             backward_from(seeds)
+            backward_passes.count[0] -= 1  # looking must not turn spent gradients into zeros
         return tape, values
+
+    def marks(self, saved: Saved) -> dict[str, tuple[Value, Value]]:
+        """The raw value and gradient of each mark. Those in a loop are stacked over its steps."""
+        tape, values = self.open(saved)
+        marks, inside = {}, dict[Symbol, Any]()
+        for name, symbol in self.graph.marks.items():
+            found, inner = values[symbol], self.graph.mark_grads.get(name)
+            if hasattr(found, "marks"):  # what a loop or a branch has kept
+                inside[symbol] = inside.get(symbol) or found.marks()
+                marks.update({key: x for key, x in inside[symbol].items() if key == name})
+            else:
+                grad = getattr(found, "grad", None) if inner is None else values[inner]
+                marks[name] = raw(found), raw(grad)
+        del tape  # held until here, for the gradients' sake
+        return marks
 
 
 def _add_several(recording: Recording, op: Op, values: Outputs, *entry: Any) -> tuple[Array, ...]:
@@ -208,7 +325,7 @@ def _layout(shares: Any) -> list[int]:
     return [0 if share is None else 2 if type(share) is Selected else 1 for share in shares]
 
 
-def _flattened(shares: Heads) -> list[Value]:
+def flattened(shares: Heads) -> list[Value]:
     flat = []
     for share in shares.values():
         if share is not None:
@@ -216,7 +333,7 @@ def _flattened(shares: Heads) -> list[Value]:
     return flat
 
 
-def _shares_from(flat: Sequence[Value], layout: list[int]) -> list[Any]:
+def shares_from(flat: Sequence[Value], layout: list[int]) -> list[Any]:
     remaining = iter(flat)
     shares: list[Any] = []
     for count in layout:
@@ -225,8 +342,8 @@ def _shares_from(flat: Sequence[Value], layout: list[int]) -> list[Any]:
     return shares
 
 
-def _seeds(graph: Graph, values: Environment, heads: Heads) -> list[tuple[Node, Any]]:
-    nodes = {at: getattr(values[graph.outputs[at]], "_node", None) for at in heads}
+def _seeds(outputs: Sequence[Any], heads: Heads) -> list[tuple[Node, Any]]:
+    nodes = {at: getattr(outputs[at], "_node", None) for at in heads}
     return [(node, heads[at]) for at, node in nodes.items() if node is not None]
 
 
@@ -234,16 +351,31 @@ def _seeds(graph: Graph, values: Environment, heads: Heads) -> list[tuple[Node, 
 _MASKED_INPUT = Op("input", CONSTANT.forward, kind=Kind.MOVEMENT, listed=False)
 
 
-def _pull_back(
-    graph: Graph,
+class _UpToTheInputs(BackwardPass):
+    """Keeps the gradients of the wanted nodes together with their masks."""
+
+    @cached_property
+    def totals(self) -> dict[Node, Any]:
+        return {}
+
+    def _visit(self, node: Node, total: Any, args: tuple[Any, ...]) -> None:
+        if node in self.wanted:
+            self.totals[node] = total
+        super()._visit(node, total, args)
+
+
+def are_tracked(heads: Heads) -> bool:
+    return any(isinstance(each, Array) for each in flattened(heads))
+
+
+def pull_back(
+    forward: Callable[[list[Array]], Sequence[Any]],
     inputs: Sequence[Value],
-    kept: Mapping[Symbol, Value],
     heads: Heads,
     wanted: Wanted,
-    after_forward: Callable[[], None] = lambda: None,
-) -> tuple[list[Any], Environment]:
-    """Replay `graph` and run the engine on it. The inputs and heads are raw, or all tracked."""
-    tracked = any(isinstance(each, Array) for each in _flattened(heads))
+) -> list[Any]:
+    """Record `forward` and run the engine on it. The inputs and heads are raw, or all tracked."""
+    tracked = are_tracked(heads)
     recording = (tracked and state.recording) or Recording(private=True)
     start = next_order()
     with Scope(recording):
@@ -251,28 +383,27 @@ def _pull_back(
         for value, want in zip(inputs, wanted, strict=True):
             if want and tracked:
                 array = ARGUMENT(value)
+            elif tracked and isinstance(value, Array):
+                array = value  # a later derivative may want it
             else:
                 op = _MASKED_INPUT if want == 2 else CONSTANT
                 array = Array.wrap(
                     raw(value), new_leaf(value, recording.call, 0, op) if want else None
                 )
             arrays.append(array)
-            ends.append(array._node)
-        values = replay(graph, arrays, kept)
-        after_forward()
+            ends.append(array._node if want else None)
+        seeds = _seeds(forward(arrays), heads)
         inner = {end for end in ends if end is not None and end.parents}
-        engine = BackwardPass(
-            _seeds(graph, values, heads), oldest=start, wanted=inner, tracked=tracked
-        )
+        engine = _UpToTheInputs(seeds, oldest=start, wanted=inner, tracked=tracked)
         engine.run()
     shares = []
     for end, want in zip(ends, wanted, strict=True):
-        share = engine.kept.get(end) if tracked else engine.pending.get(end)  # type: ignore[arg-type]
+        share = engine.totals.get(end) if tracked else engine.pending.get(end)  # type: ignore[arg-type]
         if type(share) is GradientSum:
             masked = want == 2 and share.mask is not None
             share = Selected(share.mask, share.value) if masked else share.value
         shares.append(share)
-    return shares, values
+    return shares
 
 
 def _backward_part(
@@ -283,7 +414,7 @@ def _backward_part(
     nodes = whole.nodes[first:]
     defined = {*heads, *[symbol for node in nodes for symbol in node.outputs]}
     unseen = [*whole.outputs, *[symbol for node in nodes for symbol in node.inputs]][::-1]
-    reads, borrowed = [], {}
+    reads, borrowed = [], dict[GraphNode, None]()
     while unseen:
         symbol = unseen.pop()
         if symbol in defined or symbol.is_constant:
@@ -303,8 +434,6 @@ def _backward_part(
 class CachedCall(Op):
     """The op of a cached call on a tape. Its parameters are its `Saved` and its tracked outputs."""
 
-    __slots__ = ("has_loops", "program")
-
     def __init__(self, program: Program) -> None:
         def rule(
             g: Any, _out: Any, operands: Any, wanted: Any, saved: Saved, tracked: Sequence[int]
@@ -314,13 +443,13 @@ class CachedCall(Op):
             wants = tuple(
                 [each if want else 0 for each, want in zip(saved.wanted, wanted, strict=True)]
             )
-            if any(isinstance(each, Array) for each in _flattened(heads)):
-                return _pull_back(program.graph, operands, program._kept_of(saved), heads, wants)[0]
+            if are_tracked(heads):
+                return pull_back(program.replayer(saved), operands, heads, wants)
             return program.backward(saved, heads, wants)
 
         def forward(inputs: list[Value], saved: Saved, tracked: Sequence[int]) -> Value:
-            values = replay(program.graph, list(map(Array.wrap, inputs)), program._kept_of(saved))
-            outputs = [raw(values[program.graph.outputs[position]]) for position in tracked]
+            results = program.replayer(saved)(list(map(Array.wrap, inputs)))
+            outputs = [raw(results[position]) for position in tracked]
             return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
         formulas = ("{g} sent back through the cached graph",)
@@ -328,14 +457,29 @@ class CachedCall(Op):
             "cached", forward, joint=rule, kind=Kind.SUBGRAPH, formulas=formulas, listed=False
         )
         self.program = program
-        self.has_loops = _has_loops(program.graph)
+
+    @cached_property
+    def has_loops(self) -> bool:
+        return _has_loops(self.program.graph)
 
     def open(self, node: Node) -> Tape:
         assert node.args is not None
-        return self.program.open(node.args[-2])[0]
+        return self.program.open(node.args[-2], node.parents)[0]
 
 
 def _has_loops(graph: Graph) -> bool:
-    """Whether it has a loop operator, or lines that ran more than once."""
-    sites = [node.site for node in graph.nodes if node.site]
-    return any(node.bodies for node in graph.nodes) or len(set(sites)) < len(sites)
+    """Whether it has a loop operator, or an op that ran inside one of Python's own loops."""
+    return any(
+        node.op in ("foreach", "while_loop")
+        or (node.site is not None and _is_in_a_loop(*node.site))
+        or any(map(_has_loops, node.bodies))
+        for node in graph.nodes
+    )
+
+
+def _is_in_a_loop(call: Call, offset: int) -> bool:
+    while not loops_around(call, offset, flow_of(call.code).loops_at):
+        if call.caller is None:
+            return False
+        call, offset = call.caller, call.offset
+    return True

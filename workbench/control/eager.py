@@ -1,13 +1,15 @@
 """`foreach`, `while_loop` and `cond` outside a cached function, where they are ordinary Python."""
 
 import contextlib
+import copy
 import operator
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
+from workbench import random
 from workbench.control import checks
 from workbench.core import devices
 from workbench.core.array import Array, raw
@@ -30,7 +32,7 @@ def foreach(body: Body, data: Any, init_states: Any) -> tuple[Any, Any]:
         return _no_steps(
             lambda states: body(map_leaves(_zero_row, data), states), init_states, data
         )
-    states, outputs = init_states, _Outputs("foreach")
+    states, outputs = map_leaves(_own_copy, init_states), _Outputs("foreach")
     with _declared("foreach") as begin:
         for step in range(length):
             begin(step)
@@ -46,7 +48,7 @@ def while_loop(
     checks.require_callable(cond, "while_loop", "cond")
     checks.require_callable(func, "while_loop", "func")
     limit = checks.iteration_limit(max_iterations)
-    states, outputs = loop_vars, _Outputs("while_loop")
+    states, outputs = map_leaves(_own_copy, loop_vars), _Outputs("while_loop")
     with _declared("while_loop") as begin:
         while outputs.steps != limit:
             begin(outputs.steps)
@@ -140,8 +142,8 @@ def _no_steps(step: Callable[[Any], Any], states: Any, data: Any = None) -> tupl
     start = next_order()
     scope = Scope(Recording(private=True) if state.recording else False)
     try:
-        with scope, np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-            output, after = step(map_leaves(_trial_copy, states))
+        with scope, _leaving_no_mark():
+            output, after = step(map_leaves(_own_copy, states))
             outputs = map_leaves(_no_rows, output)
     except Exception:  # a body need not make sense of a step that never happens
         return None, states
@@ -156,7 +158,20 @@ def _no_steps(step: Callable[[Any], Any], states: Any, data: Any = None) -> tupl
     return map_leaves(tied, outputs), map_leaves(tied, states)
 
 
-def _trial_copy(leaf: Any) -> Any:
+@contextlib.contextmanager
+def _leaving_no_mark() -> Iterator[None]:
+    """No warnings, and random draws from a copy of the stream."""
+    stream = random._generator
+    try:
+        random._generator = copy.deepcopy(stream)
+        with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        random._generator = stream
+
+
+def _own_copy(leaf: Any) -> Any:
+    """A body may write to its states, but not through them to the caller's arrays."""
     return _as_it_is_now(leaf) if hasattr(leaf, "shape") else leaf
 
 

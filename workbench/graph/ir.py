@@ -68,6 +68,7 @@ class Symbol:
     constant: Value = None  # a raw array, a sparse matrix, or a Python number (which is weak)
     # Its spec depends on the data, but Python code or a rule relied on the one that it saw.
     assumed: Spec | None = None
+    is_marked: bool = False  # also if a later mark has taken its name
 
     @property
     def is_constant(self) -> bool:
@@ -154,6 +155,8 @@ class Graph:
     mark_grads: dict[str, Symbol] = field(default_factory=dict)  # from a backward inside it
     # Runs of consecutive nodes that one loop over the entries could compute.
     regions: list[tuple[GraphNode, ...]] = field(default_factory=list)
+    # For a body that has run, the `Program` that all its iterations share.
+    program: Any = field(default=None, init=False)
 
     @property
     def constants(self) -> list[Symbol]:

@@ -1,15 +1,18 @@
 """Running a graph op by op on `wb.Array`s, so that it is recorded like the code it came from."""
 
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from workbench.core.array import Array, raw
 from workbench.core.creation import mark
 from workbench.core.dispatch import apply
 from workbench.core.errors import ShapeChanged
+from workbench.core.laps import invocation_of, new_lap, within_of
 from workbench.core.modes import state
 from workbench.core.op import Value
+from workbench.core.recording import Site
+from workbench.core.sites import Call
 from workbench.core.trees import leaves
 from workbench.graph.ir import Graph, GraphNode, Spec, Symbol
 from workbench.graph.numpy_calls import NumpyCall
@@ -23,22 +26,26 @@ def impure_results(graph: Graph) -> list[Symbol]:
     return [symbol for node in graph.nodes if node.primitive.is_impure for symbol in node.outputs]
 
 
-def replay(graph: Graph, inputs: Sequence[Array], kept: Mapping[Symbol, Value]) -> Environment:
+def replay(
+    graph: Graph, inputs: Sequence[Array], kept: Mapping[Symbol, Value], is_body: bool = False
+) -> Environment:
     """Every symbol's array. An impure node runs only if its results are not among those `kept`."""
+    place = _fresh_calls() if is_body else lambda site: site
     values: Environment = dict(zip(graph.inputs, inputs, strict=True))
     for symbol in graph.constants:
         constant = symbol.constant
         values[symbol] = Array.wrap(constant) if hasattr(constant, "strides") else constant
     marked = {symbol: name for name, symbol in graph.marks.items()}
     for node in graph.nodes:
-        with _at_the_source_of(node):
+        with _at(node.site and place(node.site)):
             results = _run(node, [values[symbol] for symbol in node.inputs], kept)
             for symbol, result in zip(node.outputs, results, strict=True):
                 values[symbol] = result
                 if symbol.assumed is not None and Spec.of(result) != symbol.assumed:
                     raise ShapeChanged(symbol.assumed, Spec.of(result), node)
-                if symbol in marked:
-                    mark(result, marked[symbol])
+                name = marked.get(symbol, symbol.name if symbol.is_marked else None)
+                if name is not None and isinstance(result, Array):
+                    mark(result, name)
     return values
 
 
@@ -52,7 +59,7 @@ def _run(node: GraphNode, inputs: list[Any], kept: Mapping[Symbol, Value]) -> Se
     results = [kept[symbol] for symbol in node.outputs] if node.outputs[0] in kept else None
     if hasattr(op, "replay"):
         parameters = node.bound_parameters(values)
-        if results is None and op.is_impure:
+        if results is None and op.is_impure and not getattr(op, "runs_itself", False):
             results = list(_computed(node, list(map(raw, values))))
         return op.replay(operands, parameters, results)  # type: ignore[no-any-return]
     if results is None:
@@ -60,9 +67,8 @@ def _run(node: GraphNode, inputs: list[Any], kept: Mapping[Symbol, Value]) -> Se
             return [operands[0].detach()]
         results = apply(op, node.arguments(values))
         results = results if node.several else [results]
-    return [
-        x if isinstance(x, Array) or not hasattr(x, "dtype") else Array.wrap(x) for x in results
-    ]
+    pairs = zip(results, node.outputs, strict=True)
+    return [x if isinstance(x, Array) or y.spec.dtype is None else Array.wrap(x) for x, y in pairs]
 
 
 def _computed(node: GraphNode, values: list[Value]) -> tuple[Value, ...]:
@@ -73,14 +79,44 @@ def _computed(node: GraphNode, values: list[Value]) -> tuple[Value, ...]:
     return (results,) if type(results) is Traced else tuple(results)
 
 
+def _fresh_calls() -> Callable[[Site], Site]:
+    """A body was traced once, but each replay of it is a call of its own, in its own iteration."""
+    recording = state.recording
+    if recording is None or recording.fixed_site is None or recording.log.open is None:
+        return lambda site: site
+    here, offset = recording.site(0)
+    depth, twins, invocations = _depth(here), dict[Call, Call](), dict[Call, Call]()
+
+    def twin(call: Call) -> Call:
+        if call not in twins:
+            if call.code is here.code and _depth(call) in (0, depth):
+                return here
+            lap = twins[call] = new_lap(call, getattr(call, "counts", ()), within_of(here))
+            lap.caller, lap.offset = (
+                (twin(call.caller), call.offset) if call.caller else (here, offset)
+            )
+            fresh = Call(call.code, lap.caller, lap.offset)
+            lap.invocation = invocations.setdefault(invocation_of(call), fresh)
+        return twins[call]
+
+    return lambda site: (twin(site[0]), site[1])
+
+
+def _depth(call: Call) -> int:
+    depth = 0
+    while call.caller is not None:
+        call, depth = call.caller, depth + 1
+    return depth
+
+
 @contextlib.contextmanager
-def _at_the_source_of(node: GraphNode) -> Iterator[None]:
+def _at(site: Site | None) -> Iterator[None]:
     recording, trace = state.recording, state.trace
-    with trace.at(node.site) if trace else contextlib.nullcontext():
+    with trace.at(site) if trace and site else contextlib.nullcontext():
         if recording is None:
             yield
             return
-        outer, recording.fixed_site = recording.fixed_site, node.site or recording.fixed_site
+        outer, recording.fixed_site = recording.fixed_site, site or recording.fixed_site
         try:
             yield
         finally:

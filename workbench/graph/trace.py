@@ -12,10 +12,11 @@ from workbench.core.array import Array, public_gradient
 from workbench.core.dispatch import as_array, as_operand, explain_shapes, finish
 from workbench.core.errors import TraceError
 from workbench.core.indexing import GETITEM
+from workbench.core.memory import Log, Segment
 from workbench.core.modes import active_traces, state
 from workbench.core.names import assigned_name
 from workbench.core.node import Node, next_order
-from workbench.core.op import Op, Value
+from workbench.core.op import Kind, Op, Value
 from workbench.core.recording import Recording
 from workbench.core.sites import Call, Source
 from workbench.core.sparse import is_sparse
@@ -30,6 +31,10 @@ from workbench.ops.shapes import ASTYPE
 
 DETACH = Op("detach", lambda x: x, None, listed=False)
 _NUMBERS = (bool, int, float, complex)
+# On Python numbers these give Python numbers.
+_OPERATORS = {"add", "subtract", "multiply", "divide", "floor_divide", "remainder", "power"}
+_OPERATORS |= {"negative", "positive", "absolute"}
+_COMPARISONS = {"less", "less_equal", "greater", "greater_equal", "equal", "not_equal"}
 
 
 def _is_number(value: Any) -> bool:
@@ -40,12 +45,21 @@ def _is_array(value: Any) -> bool:
     return type(value) is Traced or isinstance(value, np.ndarray) or devices.on_gpu(value)
 
 
+def _site_finder() -> Recording:
+    """A recording that gets no nodes. Its log counts as held, so its sites tell the iteration."""
+    log = Log()
+    log.open = Segment(log)
+    return Recording(log)
+
+
 class Trace:
     """A graph in the making. The core calls it through `state.trace` while it is running.
 
     A trace with a `parent` is that of a loop body or a branch. What it uses from around it
     becomes further inputs, listed in `free`.
     """
+
+    is_rehearsal = False  # True for a body that eager code would not be running now
 
     def __init__(self, parent: "Trace | None" = None) -> None:
         self.parent = parent
@@ -55,12 +69,15 @@ class Trace:
         self.nodes: list[GraphNode] = []
         self.marks: dict[str, Symbol] = {}
         self.mark_grads: dict[str, Symbol] = {}
-        self.free: dict[Symbol, tuple[Traced, Traced]] = {}  # outer symbol -> (outer, inner)
+        # (outer symbol, its history) -> (outer value, inner value)
+        self.free: dict[tuple[Symbol, Node | None], tuple[Traced, Traced]] = {}
+        # Loop states that would be Python numbers in eager code, and so yield to other dtypes.
+        self.weak: set[Symbol] = parent.weak if parent else set()
         self.states: dict[int, Traced] = {}  # of the custom calls so far, by id
         self.why_not_cached: str | None = None
         self.blamed: Node | None = None  # the node whose derivative rule is running
         self._constants: dict[int, Traced] = {}
-        self._sites: Recording = parent._sites if parent else Recording()
+        self._sites: Recording = parent._sites if parent else _site_finder()
         self._places: dict[tuple[CodeType, int], tuple[Source, str | None]] = {}
 
     @contextmanager
@@ -94,9 +111,9 @@ class Trace:
 
     # What a cached function's trace adds: arrays and variables from outside.
 
-    def outside_value(self, value: Value, handle: Array | None) -> Traced | None:
+    def outside_value(self, _value: Value, _handle: Array | None, /) -> Traced | None:
         """The input that stands for an array from outside, or None if it is a constant."""
-        return self.parent.outside_value(value, handle) if self.parent else None
+        return None
 
     def note_variable(self, event: str, variable: Variable | None) -> None:
         if self.parent:
@@ -108,12 +125,23 @@ class Trace:
         """A `wb.Array` or a raw value as a value of this trace."""
         handle = operand if isinstance(operand, Array) else None
         value = operand if handle is None else handle._value
-        if type(value) is Traced and not value.trace.is_open and value.trace is not self:
+        if type(value) is Traced and value.trace is self:
+            return value
+        if self.parent is not None:
+            return self._from_around(self.parent.lift(operand), getattr(handle, "_node", None))
+        if type(value) is Traced:
+            if value.trace.is_open:
+                raise TraceError(
+                    "An array from the trace of another call was used. Pass it as an argument."
+                )
+            if value.trace._sites is self._sites:
+                raise TraceError(
+                    "An array that was computed inside a loop body or a branch is used outside it. "
+                    "Return it as an output or a state."
+                )
             value = value.concrete
-        if type(value) is not Traced:
-            outside = self.outside_value(value, handle)
-            value = self._constant(value, handle is None) if outside is None else outside
-        return value if value.trace is self else self._from_around(value)
+        outside = self.outside_value(value, handle)
+        return self._constant(value, handle is None) if outside is None else outside
 
     def _constant(self, value: Value, may_change: bool) -> Traced:
         known = self._constants.get(id(value))
@@ -125,18 +153,18 @@ class Trace:
         # A twin, because the engine writes to the arrays that it makes.
         return Traced(self, known.symbol, value, is_static=True)
 
-    def _from_around(self, value: Traced) -> Traced:
-        if self.parent is None:
-            raise TraceError(
-                "An array from the trace of another call was used. Pass it as an argument."
-            )
-        outer = self.parent.lift(value)
-        if outer.is_static:
+    def _from_around(self, outer: Traced, history: Node | None) -> Traced:
+        if getattr(history, "order", self.start) > self.start:
+            history = None  # it began in this body, and so ends here
+        if outer.is_static and history is None:
             return self._constant(outer.concrete, may_change=False)
-        if outer.symbol not in self.free:
+        key = outer.symbol, history
+        if key not in self.free:
             symbol = Symbol(Spec.of(outer.layout), outer.symbol.name)
-            self.free[outer.symbol] = outer, Traced(self, symbol, outer.concrete, is_static=False)
-        return self.free[outer.symbol][1]
+            self.free[key] = outer, Traced(self, symbol, outer.concrete, is_static=False)
+            if outer.symbol in self.weak:
+                self.weak.add(symbol)
+        return self.free[key][1]
 
     def lift_all(self, operands: Sequence[Value]) -> list[Value]:
         """Python numbers stay as they are, and a traced float is as weak as they are."""
@@ -166,12 +194,38 @@ class Trace:
             )
         operands = [x if type(x) is Traced else as_operand(x) for x in operands]
         values = self.lift_all(operands)
-        value = self.run(op, values, parameters)
+        if self.weak and op.kind is Kind.ELEMENTWISE:
+            value = self._run_with_numbers(
+                op, list(map(self.is_weak, operands)), values, parameters
+            )
+        else:
+            value = self.run(op, values, parameters)
         if operands and not any(isinstance(each, Array) for each in given):
             return value
         # `values` are private already, so `finish` is shown no plain operand to copy.
         handles = [each if isinstance(each, Array) else None for each in operands]
         return finish(op, handles, values, self.lift_parameters(parameters), value)
+
+    def is_weak(self, operand: Any) -> bool:
+        """Whether eager code would have a Python number here."""
+        value = operand._value if isinstance(operand, Array) else operand
+        return value.symbol in self.weak if type(value) is Traced else _is_number(value)
+
+    def _run_with_numbers(
+        self, op: Op, weak: list[bool], values: list[Value], parameters: tuple[Any, ...]
+    ) -> Any:
+        """Run an elementwise op with NumPy's promotion, where some operands stand for numbers."""
+        strong = [x.dtype for x, is_weak in zip(values, weak, strict=True) if not is_weak]
+        for at, value in enumerate(values):
+            if strong and weak[at] and type(value) is Traced:
+                dtype = np.result_type(*strong, value.concrete.item())
+                compared_exactly = op.name in _COMPARISONS and dtype.kind in "iu"
+                if dtype != value.dtype and not compared_exactly:
+                    values[at] = self.run(ASTYPE, [value], (dtype,))
+        result = self.run(op, values, parameters)
+        if not strong and op.name in _OPERATORS:
+            self.weak.add(result.symbol)
+        return result
 
     def lift_parameters(self, parameters: tuple[Any, ...]) -> tuple[Any, ...]:
         def lifted(leaf: Any) -> Any:
@@ -192,14 +246,16 @@ class Trace:
 
         template = tuple(map_leaves(slotted, self.lift_parameters(parameters)))
         draft = GraphNode(op, tuple([each.symbol for each in inputs]), len(operands), template, ())
-        values = [each.concrete for each in inputs]
         with self.suspended():
             try:
-                result = op.forward(*draft.arguments(values))
+                result = self.compute(draft, inputs)
             except ValueError as error:
-                explain_shapes(op, values, error)
+                explain_shapes(op, list(map(concrete, inputs)), error)
                 raise
         return self.add(draft, inputs, result)
+
+    def compute(self, draft: GraphNode, inputs: Sequence[Traced]) -> Any:
+        return draft.primitive.forward(*draft.arguments([each.concrete for each in inputs]))
 
     @contextmanager
     def suspended(self) -> Iterator[None]:
@@ -302,7 +358,7 @@ class Trace:
 
     def mark(self, array: Value, name: str) -> None:
         symbol = self.marks[name] = self.lift(as_array(array)).symbol
-        symbol.name = name
+        symbol.name, symbol.is_marked = name, True
 
 
 def _read_only(value: Value) -> Value:
