@@ -12,21 +12,28 @@ from typing import Any
 import numpy as np
 
 from workbench.cached.plan import Plan
+from workbench.cached.pulling import (
+    Heads,
+    Wanted,
+    are_tracked,
+    flattened,
+    layout_of_shares,
+    pull_back,
+    seeds_for,
+    shares_from,
+)
 from workbench.core.array import Array, raw
 from workbench.core.backward import backward_from
 from workbench.core.dispatch import Outputs, Parents, is_differentiable, wrap_outputs
-from workbench.core.engine import BackwardPass
 from workbench.core.flow import flow_of
 from workbench.core.laps import loops_around
-from workbench.core.linearize import ARGUMENT
-from workbench.core.modes import Scope, state
-from workbench.core.node import CONSTANT, Leaf, Node, new_leaf, next_order
+from workbench.core.modes import state
+from workbench.core.node import Leaf, Node, new_leaf
 from workbench.core.op import Kind, Op, Value
 from workbench.core.protocols import one_call
 from workbench.core.recording import Recording
 from workbench.core.shares import Selected
 from workbench.core.sites import Call
-from workbench.core.sums import GradientSum
 from workbench.core.tape import Tape
 from workbench.core.variables import backward_passes
 from workbench.graph.custom_nodes import CustomBackward, CustomForward
@@ -34,11 +41,6 @@ from workbench.graph.ir import Graph, GraphNode, Symbol
 from workbench.graph.replay import Environment, impure_results, replay
 from workbench.graph.trace import Trace
 from workbench.graph.traced import concrete
-
-# A gradient, or a `Selected` one, for each output that has any, by position.
-Heads = Mapping[int, Any]
-# For each input: 0 for no gradient, 1 for a gradient, 2 for a gradient with its mask.
-Wanted = tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -60,10 +62,12 @@ def _keeping_only_what_is_read(graph: Graph) -> Graph:
     read = {*graph.outputs, *[symbol for node in graph.nodes for symbol in node.inputs]}
 
     def fitted(node: GraphNode) -> GraphNode:
+        if not getattr(node.primitive, "can_keep_steps", False):
+            return node
         keeps = node.outputs[-1] in read
         return dataclasses.replace(node, parameters=(*node.parameters[:-1], keeps))
 
-    return dataclasses.replace(graph, nodes=[fitted(x) if x.bodies else x for x in graph.nodes])
+    return dataclasses.replace(graph, nodes=list(map(fitted, graph.nodes)))
 
 
 def program_of(body: Graph, device: str) -> "Program":
@@ -105,7 +109,7 @@ class Backward:
         self.saved = [symbol for symbol in reads if symbol not in positions]
         self.pick_inputs = _picker([positions[symbol] for symbol in reads if symbol in positions])
         self.pick_values = _picker(self.saved)
-        self.takes_masks = 2 in _layout(heads.values())
+        self.takes_masks = 2 in layout_of_shares(heads.values())
         ends = zip(accumulate(layout), layout, strict=True)
         self.pick_shares = None if 2 in layout else _picker([end * has - 1 for end, has in ends])
 
@@ -245,7 +249,7 @@ class Program:
                 return [values[symbol] for symbol in self.graph.outputs]
 
             traced_heads = dict(
-                zip(heads, shares_from(given, _layout(heads.values())), strict=True)
+                zip(heads, shares_from(given, layout_of_shares(heads.values())), strict=True)
             )
             shares = pull_back(forward, inputs, traced_heads, wanted)
             results = flattened(dict(enumerate(shares)))
@@ -262,7 +266,7 @@ class Program:
         graph.inputs[: len(reads)] = [graph.inputs[at] for at in order]
         reads = [reads[at] for at in order]
         plan = plan_for(graph, self.options, self.device)
-        known = Backward(plan, reads, self.graph.inputs, heads, _layout(shares))
+        known = Backward(plan, reads, self.graph.inputs, heads, layout_of_shares(shares))
         with self._lock:
             saving = tuple(dict.fromkeys([*self._saving, *known.saved]))
             if saving != self._saving:
@@ -270,7 +274,7 @@ class Program:
                     self._plans.pop(self._saving, None)
                 self._saving = saving
             self.backwards[key] = known
-        return shares_from(list(map(concrete, results)), _layout(shares))
+        return shares_from(list(map(concrete, results)), layout_of_shares(shares))
 
     def open(self, saved: Saved, parents: Parents = ()) -> tuple[Tape, Environment]:
         """A tape of the call's inner ops, with the gradients of its latest backward.
@@ -292,7 +296,7 @@ class Program:
                     leaf.variable = variables.get(len(inputs))
                 inputs.append(Array.wrap(value, leaf))
             values = replay(self.graph, inputs, self._kept_of(saved))
-        seeds = _seeds([values[symbol] for symbol in self.graph.outputs], saved.heads)
+        seeds = seeds_for([values[symbol] for symbol in self.graph.outputs], saved.heads)
         if seeds:
             backward_from(seeds)
             backward_passes.count[0] -= 1  # looking must not turn spent gradients into zeros
@@ -319,91 +323,6 @@ def _add_several(recording: Recording, op: Op, values: Outputs, *entry: Any) -> 
 
 
 _record_several = one_call(_add_several, "cached")
-
-
-def _layout(shares: Any) -> list[int]:
-    return [0 if share is None else 2 if type(share) is Selected else 1 for share in shares]
-
-
-def flattened(shares: Heads) -> list[Value]:
-    flat = []
-    for share in shares.values():
-        if share is not None:
-            flat += [share.g, share.mask] if type(share) is Selected else [share]
-    return flat
-
-
-def shares_from(flat: Sequence[Value], layout: list[int]) -> list[Any]:
-    remaining = iter(flat)
-    shares: list[Any] = []
-    for count in layout:
-        share = next(remaining) if count else None
-        shares.append(Selected(next(remaining), share) if count == 2 else share)
-    return shares
-
-
-def _seeds(outputs: Sequence[Any], heads: Heads) -> list[tuple[Node, Any]]:
-    nodes = {at: getattr(outputs[at], "_node", None) for at in heads}
-    return [(node, heads[at]) for at, node in nodes.items() if node is not None]
-
-
-# Where a replay's gradients end. Unlike a variable's leaf, it collects their mask.
-_MASKED_INPUT = Op("input", CONSTANT.forward, kind=Kind.MOVEMENT, listed=False)
-
-
-class _UpToTheInputs(BackwardPass):
-    """Keeps the gradients of the wanted nodes together with their masks."""
-
-    @cached_property
-    def totals(self) -> dict[Node, Any]:
-        return {}
-
-    def _visit(self, node: Node, total: Any, args: tuple[Any, ...]) -> None:
-        if node in self.wanted:
-            self.totals[node] = total
-        super()._visit(node, total, args)
-
-
-def are_tracked(heads: Heads) -> bool:
-    return any(isinstance(each, Array) for each in flattened(heads))
-
-
-def pull_back(
-    forward: Callable[[list[Array]], Sequence[Any]],
-    inputs: Sequence[Value],
-    heads: Heads,
-    wanted: Wanted,
-) -> list[Any]:
-    """Record `forward` and run the engine on it. The inputs and heads are raw, or all tracked."""
-    tracked = are_tracked(heads)
-    recording = (tracked and state.recording) or Recording(private=True)
-    start = next_order()
-    with Scope(recording):
-        arrays, ends = [], []
-        for value, want in zip(inputs, wanted, strict=True):
-            if want and tracked:
-                array = ARGUMENT(value)
-            elif tracked and isinstance(value, Array):
-                array = value  # a later derivative may want it
-            else:
-                op = _MASKED_INPUT if want == 2 else CONSTANT
-                array = Array.wrap(
-                    raw(value), new_leaf(value, recording.call, 0, op) if want else None
-                )
-            arrays.append(array)
-            ends.append(array._node if want else None)
-        seeds = _seeds(forward(arrays), heads)
-        inner = {end for end in ends if end is not None and end.parents}
-        engine = _UpToTheInputs(seeds, oldest=start, wanted=inner, tracked=tracked)
-        engine.run()
-    shares = []
-    for end, want in zip(ends, wanted, strict=True):
-        share = engine.totals.get(end) if tracked else engine.pending.get(end)  # type: ignore[arg-type]
-        if type(share) is GradientSum:
-            masked = want == 2 and share.mask is not None
-            share = Selected(share.mask, share.value) if masked else share.value
-        shares.append(share)
-    return shares
 
 
 def _backward_part(

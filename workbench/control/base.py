@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from workbench.cached.program import Heads, Wanted, are_tracked, flattened, pull_back, shares_from
+from workbench.cached.pulling import Heads, Wanted, are_tracked, flattened, pull_back, shares_from
 from workbench.control.execution import Execution, Nested
 from workbench.control.loop_state import Steps
 from workbench.core import devices
@@ -61,7 +61,7 @@ def _only_on_tape(_g: Value, _out: Value, _operands: Any, _wanted: Any, *_parame
 
 class ControlOp(Op):
     is_loop: ClassVar[bool]
-    runs_itself = True  # `replay` need not be given its results
+    can_keep_steps = True  # how plans and replays tell a loop or a branch
 
     def __init__(self, name: str) -> None:
         super().__init__(name, self._forward, joint=_only_on_tape, is_impure=True, listed=False)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from workbench.cached.program import Heads, Wanted
+from workbench.cached.pulling import Heads, Wanted
 from workbench.control.base import ControlOp, Parameters, own_copy, tracked_outputs
 from workbench.control.execution import Execution, rely_on_path, replay_step
 from workbench.core import devices

@@ -9,7 +9,8 @@ import numpy as np
 
 from workbench.cached.entry import exported
 from workbench.cached.op import CachedOp
-from workbench.cached.program import Heads, Program, Saved, Wanted
+from workbench.cached.program import Program, Saved
+from workbench.cached.pulling import Heads, Wanted
 from workbench.control import checks
 from workbench.core import devices
 from workbench.core.array import Array, gradient_array, history_of, raw

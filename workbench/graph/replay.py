@@ -59,7 +59,7 @@ def _run(node: GraphNode, inputs: list[Any], kept: Mapping[Symbol, Value]) -> Se
     results = [kept[symbol] for symbol in node.outputs] if node.outputs[0] in kept else None
     if hasattr(op, "replay"):
         parameters = node.bound_parameters(values)
-        if results is None and op.is_impure and not getattr(op, "runs_itself", False):
+        if results is None and op.is_impure and not getattr(op, "can_keep_steps", False):
             results = list(_computed(node, list(map(raw, values))))
         return op.replay(operands, parameters, results)  # type: ignore[no-any-return]
     if results is None:
