@@ -97,9 +97,6 @@ def test_every_op(case):
     except wb.ShapeError as error:  # a boolean index selects another number of entries
         assert "would change" in str(error)
         return
-    except wb.GraphError:
-        assert "max_pool2d gradient" in case.name  # a recorded backward, whose masks would change
-        return
     value, gradients = wb.value_and_grad(lambda xs: loss(*xs) + sum(x.sum() for x in xs))(new)
     assert_allclose(replayed["head"].value, value)
     for x, gradient in zip(variables, gradients, strict=True):
@@ -176,3 +173,11 @@ def test_compare():
     assert (by_op.kind, [node.op for node in by_op.nodes]) == ("structure", ["sin", "cos"])
     by_gradient = wb.compare(tape_of(), tape_of(head=2.0))
     assert (by_gradient.kind, by_gradient.node.name) == ("gradient", "y")
+
+
+def test_a_recorded_backward_whose_masks_would_change():
+    slope = wb.grad(lambda x: np.maximum(x**3, 0).sum())
+    tape = recorded(slope, OLD)[0]
+    assert tape.replay({"x": 2 * OLD})["loss"].value == 3 * (2**2 + 6**2)
+    with pytest.raises(wb.GraphError, match="left the graph"):
+        tape.replay({"x": NEW})

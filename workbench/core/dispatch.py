@@ -9,11 +9,12 @@ import numpy as np
 from workbench.core import devices
 from workbench.core.array import Array, lost_history
 from workbench.core.errors import DeviceError, ShapeError, UnsupportedError
+from workbench.core.memory import bytes_in
 from workbench.core.modes import active_traces, state
 from workbench.core.node import Lost, Node
 from workbench.core.op import Kind, Op, Value
 from workbench.core.recording import Recording
-from workbench.core.shadows import EXITS, cast_shadow, held_log, identity_of, note_exit
+from workbench.core.shadows import DETACH, EXITS, cast_shadow, held_log, identity_of, note_exit
 from workbench.core.shares import OutputShare
 from workbench.core.sites import Call, user_frame
 from workbench.core.trees import leaves
@@ -44,6 +45,8 @@ def as_operand(data: Any) -> Value:
     if active_traces and state.trace is not None and hasattr(data, "symbol"):
         return Array.wrap(data)
     if type(data) in SCALARS or isinstance(data, _READY):
+        return data
+    if type(data) is ndarray and data.dtype.kind in "biufc":
         return data
     if contains_array(data) or (active_traces and contains_traced_float(data)):
         return np.stack([as_array(item) for item in data])
@@ -130,11 +133,19 @@ def apply(op: Op, args: tuple[Any, ...]) -> Value:
         operands, parameters = args[: len(op.rules)], args[len(op.rules) :]
     if active_traces and state.trace is not None:
         return state.trace.apply(op, operands, parameters)
-    if not contains_array(operands):
-        return op.forward(*args)
+    for operand in operands:
+        if isinstance(operand, Array):
+            break
+    else:
+        if not contains_array(operands):
+            return op.forward(*args)
 
-    operands = [x if isinstance(x, Array) else as_operand(x) for x in operands]
-    values = on_one_device(operands, [x._value if isinstance(x, Array) else x for x in operands])
+    operands, values = list(operands), []
+    for position, operand in enumerate(operands):
+        if not isinstance(operand, Array):
+            operand = operands[position] = as_operand(operand)
+        values.append(operand._value if isinstance(operand, Array) else operand)
+    values = on_one_device(operands, values)
     try:
         value = op.forward(values, *parameters) if op.joint else op.forward(*values, *parameters)
     except ValueError as error:
@@ -151,22 +162,36 @@ def finish(
     value: Value,
 ) -> Value:
     """Record an op that has been computed, and wrap its result."""
-    parents = tuple([x._node if isinstance(x, Array) else None for x in operands])
-    if None in op.rules:
-        parents = tuple([rule and p for rule, p in zip(op.rules, parents, strict=True)])
-    several = isinstance(value, tuple)
-    results = value if several else (value,)
+    nodes, nbytes, all_handles = [], 0, True
+    for position, operand in enumerate(operands):
+        is_handle = type(operand) is not _BooleanScalar and isinstance(operand, Array)
+        has_rule = op.joint is not None or op.rules[position] is not None
+        nodes.append(operand._node if is_handle and has_rule else None)
+        all_handles = all_handles and (is_handle or type(operand) in SCALARS)
+        nbytes += getattr(values[position], "nbytes", 0)
+    parents = tuple(nodes)
+    several = type(value) is not ndarray and isinstance(value, tuple)
     recording, node = state.recording, None
-    if any(parents) and any(map(is_differentiable, results)):
+    if any(parents) and (
+        any(map(is_differentiable, value)) if several else value.dtype.kind in "fc"
+    ):
         if recording is None:
             node = unrecorded(parents)
         elif any(parents := usable(parents, recording)):
-            saved = saved_operands(op, operands, values, parents, recording.log.open is not None)
-            nbytes = sum([getattr(each, "nbytes", 0) for each in (*values, *results)])
+            held = recording.log.open is not None
+            if held and None in op.rules:  # a replay must know where those operands came from
+                for operand, rule in zip(operands, op.rules, strict=True):
+                    if rule is None:
+                        note_exit(DETACH, operand)
+            if not all_handles:
+                values = saved_operands(op, operands, values, parents, held)
+            nbytes += bytes_in(value) if several else value.nbytes
             recorded = Outputs(value) if several else value
-            node = recording.add(op, recorded, (*saved, *parameters), parents, nbytes)
+            node = recording.add(op, recorded, (*values, *parameters), parents, nbytes)
     result = wrap_outputs(value, node) if several else Array.wrap(value, node)
-    return observed(op, operands, parameters, result)
+    if node is None or active_traces:
+        return observed(op, operands, parameters, result)
+    return result
 
 
 class _BooleanScalar(Array):

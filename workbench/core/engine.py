@@ -14,10 +14,13 @@ from workbench.core.memory import MARKED
 from workbench.core.modes import active_traces, attached_hooks, current_trace, state
 from workbench.core.node import Leaf, Node
 from workbench.core.op import Kind, Value
+from workbench.core.shadows import EXITS, note_exit
 from workbench.core.shares import OutputShare, Passed, Scattered, Selected
-from workbench.core.sums import GradientSum, fit, fit_mask, keep, spread
+from workbench.core.sums import GradientSum, fit, fit_mask, keep, needs_mask, spread
+from workbench.core.trees import leaves
 from workbench.core.variables import Step
 
+_MAKE_MASKS: dict[type, str] = {Selected: "mask", Scattered: "index", Passed: "cleared"}
 _DENSE = frozenset({np.ndarray, np.float32, np.float64})
 # From this many entries a gradient with several shares gets a buffer, and is added up in place.
 _IN_PLACE_FROM = 2048
@@ -75,7 +78,7 @@ class BackwardPass:
         )  # fmt: skip
         check_from = self._check_from
         watched = active_traces or attached_hooks
-        simple = not (self.tracked or self.observer or self.wanted or watched)
+        simple = limit < 0 and not (self.tracked or self.observer or self.wanted or watched)
         following = None  # the node made just before this one must come next, and skips the queue
         while following is not None or (queue and limit):
             limit -= 1
@@ -171,8 +174,9 @@ class BackwardPass:
         watched = (active_traces or attached_hooks) and state.trace is None
         if watched and (monitor := state.monitor or getattr(node, "watch", None)):
             monitor.backward(node, g, shares, masks)
-        for parent, share, share_mask in zip(parents, shares, masks, strict=True):
-            if parent is not None and share is not None and parent.order >= self.oldest:
+        for position, parent in enumerate(parents):
+            share, share_mask = shares[position], masks[position]
+            if parent is not None and share is not None and wanted[position]:
                 if share_mask is not None and not op.linear and type(share) is not Selected:
                     share = keep(share, share_mask)
                 self._route(parent, share, share_mask, total)
@@ -180,6 +184,13 @@ class BackwardPass:
     def _route(self, parent: Node, share: Any, mask: Any, total: Any) -> None:
         """Deliver any kind of share. `total` is the gradient that it was computed from."""
         kind = type(share)
+        if kind is np.ndarray:
+            self._deliver(parent, share, mask)
+            return
+        if self.tracked and kind in _MAKE_MASKS and (mask is not None or needs_mask(parent)):
+            # Masks are combined unrecorded, so a replay must not change what they are made of.
+            for each in leaves(getattr(share, _MAKE_MASKS[kind])):
+                note_exit(EXITS["call"], each)
         if kind is Scattered:
             self._sum_for(parent).scatter(parent, share.index, share.g, getattr(mask, "g", None))
         elif kind is Selected:
@@ -220,8 +231,7 @@ class BackwardPass:
         if self.tracked and not isinstance(share, Array):
             share = Array.wrap(share)
         if mask is not None:
-            wants_mask = parent.op.carries_mask
-            mask = fit_mask(mask, share.shape, parent.shape) if wants_mask else None
+            mask = fit_mask(mask, share.shape, parent.shape) if needs_mask(parent) else None
         if share.shape != parent.shape or share.dtype is not parent.dtype:
             share = fit(share, parent)
         if mask is None and parent not in self.pending and not self.observer:
@@ -284,9 +294,10 @@ def shares_of(
     op, count = node.op, len(wanted)
     if op.joint:
         return list(op.joint(g, out, args[:count], wanted, *args[count:]))
-    return [
-        rule(g, out, *args) if want else None for rule, want in zip(op.rules, wanted, strict=True)
-    ]
+    shares = []
+    for position, rule in enumerate(op.rules):
+        shares.append(rule(g, out, *args) if wanted[position] else None)
+    return shares
 
 
 def _with_history(node: Node, args: tuple[Any, ...]) -> tuple[Value, tuple[Any, ...]]:

@@ -20,9 +20,12 @@ _BOUNDS = frozenset({int, NoneType, np.int64})
 
 def frozen_index(index: Any) -> Any:
     """An index that means the same later: arrays and lists in it are copied."""
-    if isinstance(index, tuple):
-        return index if all(map(_is_frozen, index)) else tuple(map(_frozen_part, index))
-    return _frozen_part(index)
+    if not isinstance(index, tuple):
+        return index if type(index) is int else _frozen_part(index)
+    for part in index:
+        if type(part) is not int and not _is_frozen(part):
+            return tuple(map(_frozen_part, index))
+    return index
 
 
 def _is_frozen(part: Any) -> bool:
@@ -50,7 +53,7 @@ def _frozen_part(part: Any) -> Any:
 def may_repeat(index: Any) -> bool:
     """Whether `index` could name one entry twice, which takes an array of integers."""
     for part in index if type(index) is tuple else (index,):
-        if hasattr(part, "ndim") and part.ndim and part.dtype.kind != "b":
+        if type(part) not in _BASIC and getattr(part, "ndim", None) and part.dtype.kind != "b":
             return True
     return False
 

@@ -6,6 +6,7 @@ included, goes to `apply`.
 
 from collections.abc import Callable
 from functools import lru_cache
+from math import copysign
 from typing import Any
 
 import numpy as np
@@ -108,11 +109,16 @@ def binary(
             return general(op, (a, b))
 
         if converts_numbers:
-            # Not zero, for the cache could not tell 0.0 from -0.0.
+            # Not -0.0, which the cache could not tell from 0.0.
             if second in _NUMBERS:
-                if type(x) is ndarray and b and x.dtype in _FLOAT_DTYPES:
+                if type(x) is ndarray and (b or copysign(1, b) > 0) and x.dtype in _FLOAT_DTYPES:
                     y = as_zero_dimensional(b, x.dtype)
-            elif first in _NUMBERS and type(y) is ndarray and a and y.dtype in _FLOAT_DTYPES:
+            elif (
+                first in _NUMBERS
+                and type(y) is ndarray
+                and (a or copysign(1, a) > 0)
+                and y.dtype in _FLOAT_DTYPES
+            ):
                 x = as_zero_dimensional(a, y.dtype)
         try:
             value = forward(x, y)

@@ -24,7 +24,12 @@ def _keep(g: Value, mask: Value) -> Value:
     if type(g) is np.ndarray and g.size > 512 and g.dtype.kind == "f" and g.itemsize in _BITS:
         # Multiplying the bits by 0 or 1 is as exact as `where`, and has no branch to mispredict.
         return (g.view(_BITS[g.itemsize]) * mask).view(g.dtype)
-    return np.where(mask, g, 0)
+    return np.where(mask, g, _zero(g.dtype) if type(g) is np.ndarray else 0)
+
+
+@lru_cache(maxsize=16)
+def _zero(dtype: Any) -> Value:
+    return np.zeros((), dtype)  # which `where` takes more quickly than a Python number
 
 
 # `g` where `mask` holds, and exact zeros elsewhere, even where `g` is infinite or NaN.
@@ -56,7 +61,9 @@ def unbroadcast(share: Value, shape: tuple[int, ...]) -> Value:
             return ones.dot(share) if type(share) is np.ndarray else ones @ share
         if shape == (rows, 1):
             return share.dot(_ones(columns, share.dtype))[:, None]
-    if share.dtype == np.float16:  # whose sums stop growing at 2,048 terms
+    if not shape and share.dtype.char in "fd":
+        return share.sum()
+    if share.dtype.char == "e":  # float16, whose sums stop growing at 2,048 terms
         share = share.astype(np.float32)
     extra = share.ndim - len(shape)
     if extra < 0:  # a write may drop leading axes of size 1
@@ -103,6 +110,20 @@ def fit_mask(mask: Value, share_shape: tuple[int, ...], shape: tuple[int, ...]) 
     return mask if mask.dtype.kind == "b" else mask != 0
 
 
+def needs_mask(node: Node, lookahead: int = 3) -> bool:
+    """Whether a rule that could turn a zero into NaN comes before the mask would end.
+
+    Most often none does, as when `maximum` follows a bias and a matrix product.
+    """
+    op = node.op
+    if not (op.linear and node.parents and lookahead):
+        return op.carries_mask
+    for parent in node.parents:
+        if parent is not None and parent.op.carries_mask and needs_mask(parent, lookahead - 1):
+            return True
+    return False
+
+
 class GradientSum:
     """A gradient that is being put together, in a buffer of the engine's own where that helps.
 
@@ -137,7 +158,7 @@ class GradientSum:
             zeros = devices.full(raw(share), node.shape, 0, node.dtype)
             self.value = Array.wrap(zeros) if isinstance(share, Array) else zeros
             self.owns_value = self.owns_mask = True
-            if node.op.carries_mask:
+            if needs_mask(node):
                 self.mask = devices.full(zeros, node.shape, 0, bool)
         elif not (self.owns_value and self.owns_mask and self.version is None):
             self._prepare_write(index)

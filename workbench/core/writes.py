@@ -18,7 +18,7 @@ from workbench.core.dispatch import (
 from workbench.core.errors import ShapeError
 from workbench.core.indexing import ADD_AT, GETITEM, IN_PLACE, SETITEM, frozen_index
 from workbench.core.modes import active_traces, current_trace, state
-from workbench.core.node import Lost, Node, stand_in
+from workbench.core.node import Lost, Node
 from workbench.core.op import Op, Value
 from workbench.core.shadows import EXITS, note_exit
 from workbench.core.trees import leaves
@@ -87,7 +87,7 @@ def rebind(root: Array, value: Value, node: Node | None, is_update: bool = True)
 
 
 def _write(op: Op, target: Array, index: Any, source: Any) -> None:
-    if is_scalar(target):
+    if isinstance(target._value, np.generic):
         raise TypeError("A scalar cannot be written to. Make an array of it with wb.array(x).")
     if type(target) is View:
         _check_writable(target)
@@ -120,7 +120,7 @@ def _write(op: Op, target: Array, index: Any, source: Any) -> None:
     recorded = recording is not None and any(parents) and type(parents[0]) is not Lost
     held = recorded and recording is not None and recording.log.open is not None
     # A held tape shows what a constant buffer held before. This reference forces the copy.
-    before = parents[0] or (root._value if held else stand_in(root._value))
+    before = parents[0] or (root._value if held else None)
     if trace := current_trace():
         value, (index,) = trace.lift_all([root, source])[1], trace.lift_parameters((index,))
         buffer, version = trace.run(op, [root, value], (index,)), None
@@ -129,13 +129,13 @@ def _write(op: Op, target: Array, index: Any, source: Any) -> None:
         IN_PLACE[op](buffer, index, value)
 
     if recording is not None and recorded:
-        saved = saved_operands(op, (root, source), (before, value), parents, held)
+        # Its rule reads nothing, so only a held tape keeps any values.
+        saved = (
+            saved_operands(op, (root, source), (before, value), parents, held) if held else parents
+        )
         nbytes = 2 * getattr(value, "nbytes", 8) + (0 if version else 2 * buffer.nbytes)
-        written = recording.add(op, stand_in(buffer), (*saved, index), parents, nbytes)
-        if written.holder is None:
-            written.drop_unread_values()
-        else:
-            written.value = version or Version(buffer)
+        written = recording.add(op, buffer, (*saved, index), parents, nbytes * held)
+        written.value = (version or Version(buffer)) if held else None
         node: Node | None = written
     else:
         node = unrecorded(parents)

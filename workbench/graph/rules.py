@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from workbench.core.indexing import IN_PLACE
 from workbench.core.op import OPS, Kind
 from workbench.core.trees import map_leaves
 from workbench.graph.ir import GraphNode, Symbol, constant_symbol
@@ -55,6 +56,8 @@ def constant_folding(node: GraphNode, _context: Context) -> Replacement:
     if node.primitive.is_impure or not all(symbol.is_constant for symbol in node.inputs):
         return None
     given = sum(symbol.spec.nbytes for symbol in node.inputs)
+    if node.primitive in IN_PLACE and given > 4096:  # each write would copy the whole buffer
+        return None
     takes = 0 if node.primitive.view else sum(symbol.spec.nbytes for symbol in node.outputs)
     if takes > max(given, _LARGEST_FOLDED_BYTES):
         return None

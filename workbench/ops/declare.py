@@ -58,4 +58,4 @@ def one_for(x: Value) -> Value:
 
 def nowhere(mask: Value) -> bool:
     """True if `mask` is known to be all false without waiting for a device. For shortcuts only."""
-    return issubclass(type(mask), (np.ndarray, np.generic)) and not mask.any()
+    return issubclass(type(mask), (np.ndarray, np.generic)) and not np.count_nonzero(mask)

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from workbench.core import sparse
+from workbench.core.array import Array
 from workbench.core.dispatch import apply, as_array
 from workbench.core.op import Op, Value
 from workbench.core.protocols import UFUNCS, implements
@@ -64,9 +65,10 @@ UFUNCS[np.matmul] = binary(MATMUL, _matmul, _dense_or_sparse)
 
 @implements(np.dot)
 def dot(a: Any, b: Any) -> Value:
-    if sparse.is_sparse(a) or sparse.is_sparse(b):
-        return sparse.matmul(a, b)
-    a, b = as_array(a), as_array(b)
+    if type(a) is not Array or type(b) is not Array:
+        if sparse.is_sparse(a) or sparse.is_sparse(b):
+            return sparse.matmul(a, b)
+        a, b = as_array(a), as_array(b)
     if a.ndim == 0 or b.ndim == 0:
         return a * b
     return a @ b if b.ndim <= 2 or a.ndim == 1 else np.tensordot(a, b, (-1, -2))
