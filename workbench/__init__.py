@@ -36,37 +36,42 @@ if TYPE_CHECKING:
     from workbench import nn, numpy, optim, random
     from workbench.cached.op import CachedOp, NotCachedWarning
     from workbench.checking import GradcheckError, gradcheck
+    from workbench.control import LoopState, cond, foreach, while_loop
     from workbench.custom.function import Function
     from workbench.custom.operator import Operator
     from workbench.graph.ir import Graph, Spec
     from workbench.graph.saving import load
+    from workbench.graph.saving.errors import GraphFileError
+    from workbench.inspect.comparison import compare
+    from workbench.inspect.diagnosis import diagnose
     from workbench.inspect.dot import to_dot
+    from workbench.inspect.monitoring import Monitor, monitor
     from workbench.inspect.stepper import Stepper
     from workbench.inspect.svg import to_svg
 
 # Loaded on first use, to keep `import workbench` quick.
 _LAZY_NAMES = {
     "CachedOp": "cached.op",
+    "Function": "custom.function",
     "GradcheckError": "checking",
     "Graph": "graph.ir",
-    "GraphFileError": "graph.saving",
+    "GraphFileError": "graph.saving.errors",
     "LoopState": "control",
     "Monitor": "inspect.monitoring",
+    "NotCachedWarning": "cached.op",
+    "Operator": "custom.operator",
+    "Spec": "graph.ir",
+    "Stepper": "inspect.stepper",
     "compare": "inspect.comparison",
     "cond": "control",
     "diagnose": "inspect.diagnosis",
     "foreach": "control",
-    "monitor": "inspect.monitoring",
-    "while_loop": "control",
-    "NotCachedWarning": "cached.op",
-    "Spec": "graph.ir",
-    "load": "graph.saving",
-    "Function": "custom.function",
-    "Operator": "custom.operator",
     "gradcheck": "checking",
-    "Stepper": "inspect.stepper",
+    "load": "graph.saving",
+    "monitor": "inspect.monitoring",
     "to_dot": "inspect.dot",
     "to_svg": "inspect.svg",
+    "while_loop": "control",
 }
 _LAZY_MODULES = ("nn", "numpy", "optim", "random")
 
@@ -79,6 +84,9 @@ __all__ = [
     "GradcheckError",
     "Graph",
     "GraphError",
+    "GraphFileError",
+    "LoopState",
+    "Monitor",
     "NotCachedWarning",
     "Operator",
     "ShapeError",
@@ -91,7 +99,11 @@ __all__ = [
     "array",
     "backward",
     "cached",
+    "compare",
+    "cond",
     "device",
+    "diagnose",
+    "foreach",
     "grad",
     "gradcheck",
     "gradients",
@@ -103,6 +115,7 @@ __all__ = [
     "jvp",
     "load",
     "mark",
+    "monitor",
     "nn",
     "numpy",
     "optim",
@@ -120,6 +133,7 @@ __all__ = [
     "variable",
     "variables",
     "vjp",
+    "while_loop",
 ]
 
 
@@ -136,7 +150,10 @@ def __dir__() -> list[str]:
 
 
 def show(obj: Any, dock: bool = False) -> Any:
-    """The widget for a tape, array or stepper. `dock` puts it in a side panel of JupyterLab."""
+    """The widget for a tape, array, loop, stepper, cached op, graph, monitor or comparison.
+
+    `dock` puts it in a side panel of JupyterLab.
+    """
     return jupyter().show(obj, dock)
 
 

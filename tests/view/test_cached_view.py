@@ -12,8 +12,6 @@ import pytest
 from workbench_jupyter.cached_widget import CachedView
 
 import workbench as wb
-from workbench.core.op import Op
-from workbench.graph.ir import Graph, GraphNode, Symbol
 
 X = np.linspace(0, 1, 1000)  # 8,000 bytes
 
@@ -196,12 +194,10 @@ def test_a_big_graph_is_paged_and_says_so(show):
 
 
 def test_a_body_opens(show):
-    body = called(wasteful, X).graph()
-    x, y = Symbol(body.inputs[0].spec, "start"), Symbol(body.inputs[0].spec, "end")
-    loop = GraphNode(Op("twice", lambda x, _body: x, None, listed=False), (x,), 1, (body,), (y,))
-    graph = Graph([x], [loop], [y])
+    graph = called(lambda x: wb.foreach(lambda _, h: (None, wasteful(h)), x[:2], x)[1], X).graph()
+    loop = next(node for node in graph.nodes if node.bodies)
     view = show(graph)
-    assert list(cards(view, "traced")) == ["start", "end = twice"]
+    assert "total = add" not in cards(view, "traced")
     ask(view, "toggle", node=loop.id)
     assert "total = add" in cards(view, "traced")
     assert "total = add(a, b)" in texts(wb.to_svg(graph))

@@ -27,7 +27,7 @@ def is_suspect(name: str) -> bool:
 
 
 def _states(generators: dict[str, Any]) -> dict[str, Any]:
-    states = {
+    states: dict[str, Any] = {
         "np.random": pickle.dumps(np.random.get_state(legacy=False)),
         "random": random.getstate(),
     }

@@ -141,7 +141,7 @@ class Entry:
         return False
 
     def note_exits(self, given: list[Any]) -> None:
-        """A call with no tracked result leaves no node, so a held tape loses sight of its inputs."""
+        """A call with no tracked result leaves no node, so its inputs leave the graph."""
         for each in () if self._tracked else given:
             note_exit(EXITS["call"], each)
 

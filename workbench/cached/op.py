@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import importlib
-import inspect
 import sys
 import threading
 import types
@@ -16,10 +15,11 @@ from typing import Any
 from workbench import random
 from workbench.cached.entry import Entry, check_dynamic, exported
 from workbench.cached.from_graph import GraphFunction
-from workbench.cached.guards import describe_change
+from workbench.cached.methods import BoundCachedOp
 from workbench.cached.program import Options, Saved
 from workbench.cached.reach import Reach
-from workbench.cached.signature import Same, describe, flatten, paths, without_repeats
+from workbench.cached.reasons import argument_names, difference, part_names
+from workbench.cached.signature import Same, flatten, without_repeats
 from workbench.cached.tracing import FunctionTrace
 from workbench.core import devices, trees
 from workbench.core.array import Array
@@ -37,7 +37,6 @@ _MOST_VERSIONS = 4  # of one signature, which differ in what their guards expect
 _TRIES_BEFORE_GIVING_UP = 2  # the first call may be the only one that changes anything
 _MISSES_WORTH_A_WARNING = 100
 _ALIASED = "an array that it changes or differentiates reaches it in two ways"
-_MODES = ("recording", "a transform's own recording", "the training mode", "the default device")
 
 
 @dataclass(frozen=True)
@@ -168,10 +167,13 @@ class CachedOp:
     ) -> Any:
         if self._failures.get(signature, 0) >= _TRIES_BEFORE_GIVING_UP:
             return self._eagerly(args, kwargs, None)
-        names, items = self._argument_names(len(args), kwargs), [*args, *kwargs.values()]
+        names, items = (
+            argument_names(self.__wrapped__, len(args), kwargs),
+            [*args, *kwargs.values()],
+        )
         reason = self._why(signature, args, kwargs, arguments)
         function = self.__wrapped__
-        named = zip(self._paths(args, kwargs), signature[2:], strict=True)
+        named = zip(part_names(function, args, kwargs), signature[2:], strict=True)
         roots = [(path, part[-1].value) for path, part in named if type(part[-1]) is Same]
         reach = Reach([] if type(function) is GraphFunction else [(self.name, function), *roots])
         if reach.mentions.tests_for_numpy and any(type(x).__module__ == "numpy" for x in arguments):
@@ -191,7 +193,7 @@ class CachedOp:
         if entry.is_aliased(given):
             if trace.effects.writes:  # its stand-ins did not see each other's writes
                 trace.undo_writes()
-                raise TraceError(f"{self.name} cannot be cached: {_ALIASED}. Pass it one way only.")
+                raise TraceError(f"Cannot cache {self.name}: {_ALIASED}. Pass it one way only.")
             trace.give_up(_ALIASED)
         if self.options.is_dynamic and entry.program.has_custom_ops:
             trace.give_up("is_dynamic lets its custom ops return any shape")
@@ -240,44 +242,15 @@ class CachedOp:
             message = f"{self.name} runs eagerly, because {reason}."
             warnings.warn(message, NotCachedWarning, stacklevel=4)
 
-    def _argument_names(self, count: int, kwargs: dict[str, Any]) -> list[str]:
-        names: list[str] = []
-        with contextlib.suppress(ValueError):  # some built-in functions have no signature
-            parameters = inspect.signature(self.__wrapped__).parameters.values()
-            names = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
-        names += [f"arg{position}" for position in range(len(names), count)]
-        return [*names[:count], *kwargs]
-
     def _why(
         self, signature: tuple[Any, ...], args: Any, kwargs: Any, arguments: list[Any]
     ) -> str | None:
         """What differs from the entry that comes closest."""
         for entry in self.entries.get(signature, ())[:1]:
             return entry.guards.first_change() or entry.objection(entry.inputs_for(arguments))
-        old = self._last_key
-        if old is None:
+        if self._last_key is None:
             return None
-        if old == signature:
-            return "its entry had been dropped from the cache"
-        for mode, was, now in zip(_MODES, old[1], signature[1], strict=True):
-            if was != now:
-                return describe_change(mode, was, now).replace("`", "")
-        if old[0][0] != len(args):
-            return "the number of arguments changed"
-        for name, was, now in zip(self._paths(args, kwargs), old[2:], signature[2:], strict=False):
-            if was != now:
-                before, after = describe(was), describe(now)
-                layout = " in another memory layout" * (before == after)
-                return f"argument `{name}` changed from {before} to {after}{layout}"
-        if old[0] != signature[0]:
-            return "which of its arguments are the same array changed"
-        return "the keyword arguments changed"
-
-    def _paths(self, args: Any, kwargs: Any) -> list[str]:
-        """A name for each part of a key."""
-        items = [*args, kwargs] if kwargs else args
-        names = [*self._argument_names(len(args), {}), "kwargs"][: len(items)]
-        return [path.removeprefix("kwargs.") for path in paths(names, items)]
+        return difference(self._last_key, signature, part_names(self.__wrapped__, args, kwargs))
 
     def invoke(self, *args: Any, out: Any = None, device: str | None = None) -> Any:
         """Call it. `out` receives the results in place, and `device` is where new arrays go."""
@@ -380,32 +353,3 @@ def _monitoring() -> Any:
 
 def _restored(function: Callable[..., Any], options: Options) -> CachedOp:
     return CachedOp(function, **vars(options))
-
-
-class BoundCachedOp:
-    """A cached method of one instance. All instances share the cache, each with its own entries."""
-
-    def __init__(self, op: CachedOp, instance: Any) -> None:
-        self.op, self.__self__ = op, instance
-        self.__wrapped__ = types.MethodType(op.__wrapped__, instance)
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self.op(self.__self__, *args, **kwargs)
-
-    def invoke(self, *args: Any, **options: Any) -> Any:
-        return self.op.invoke(self.__self__, *args, **options)
-
-    def graph(self, /, *args: Any, **kwargs: Any) -> Graph:
-        return self.op.graph(*self._with_self(args, kwargs), **kwargs)
-
-    def optimized_graph(self, /, *args: Any, **kwargs: Any) -> Graph:
-        return self.op.optimized_graph(*self._with_self(args, kwargs), **kwargs)
-
-    def _with_self(self, args: Any, kwargs: Any) -> tuple[Any, ...]:
-        return (self.__self__, *args) if args or kwargs else ()
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.op, name)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return BoundCachedOp, (self.op, self.__self__)

@@ -1,12 +1,12 @@
 """Splitting a call's arguments into the inputs of a graph and the key of a cache entry."""
 
 import enum
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-from workbench.core import devices, trees
+from workbench.core import devices
 from workbench.core.array import Array
 from workbench.core.node import Lost
 from workbench.core.op import Value
@@ -102,34 +102,3 @@ def private_values(given: Sequence[Any]) -> list[Value]:
         x._value if isinstance(x, Array) else np.float64(x) if type(x) is float else snapshot(x)
         for x in given
     ]
-
-
-def paths(names: list[str], items: Iterable[Any]) -> Iterator[str]:
-    """The name of each container and leaf, in the order of `flatten`."""
-
-    def walk(path: trees.Path, item: Any) -> Iterator[str]:
-        yield trees.path_name(path)
-        if isinstance(item, (tuple, list, dict)):
-            for key, child in item.items() if isinstance(item, dict) else enumerate(item):
-                yield from walk((*path, key), child)
-
-    for name, item in zip(names, items, strict=True):
-        yield from walk((name,), item)
-
-
-def describe(part: tuple[Any, ...]) -> str:
-    """One entry of a key, in words."""
-    kind, *rest = part
-    if kind is Array:
-        (shape, dtype, *_), lost, constant, is_variable = rest
-        role = "variable" if is_variable else "wb.Array"
-        return f"a {dtype} {role} of shape {shape} that is {HISTORIES[2 if lost else not constant]}"
-    if kind is Same:
-        return f"a {type(rest[0].value).__name__} at {id(rest[0].value):#x}"
-    if issubclass(kind, dict):
-        return f"a {kind.__name__} with keys {list(rest[0])}"
-    if issubclass(kind, (tuple, list)):
-        return f"a {kind.__name__} of {rest[0]}"
-    if len(rest) > 1:
-        return f"a {rest[1]} array of shape {rest[0]}"
-    return f"{kind.__name__} {rest[0]!r}"[:60] if rest else "a float"

@@ -94,7 +94,8 @@ class FunctionTrace(Trace):
         self.returned_outputs: set[int] = set()
         self.refusal: Exception | None = None
         self.thread = threading.get_ident()
-        self._errstate = np.geterr() if {"errstate", "seterr"} & reach.mentions.names else None
+        sets_errstate = {"errstate", "seterr"} & reach.mentions.names
+        self._errstate: Any = np.geterr() if sets_errstate else None
         self._reach = reach
         self._captured: dict[int, Outside] = {}
         self._variables: dict[Variable, Outside] = {}

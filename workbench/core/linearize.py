@@ -135,6 +135,7 @@ class Linearized:
             value = result._value
             if given or current_trace():
                 value = without_history(value) if state.paused else value
+                value = value if given or value.ndim else value[()]  # as a plain result would be
                 return Array.wrap(value, lost if is_differentiable(value) else None)
             return value.copy() if value.shape or devices.on_gpu(value) else value[()]
 

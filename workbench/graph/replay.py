@@ -10,12 +10,12 @@ from workbench.core.dispatch import apply
 from workbench.core.errors import ShapeChanged
 from workbench.core.laps import invocation_of, new_lap, within_of
 from workbench.core.modes import state
+from workbench.core.numpy_calls import NumpyCall
 from workbench.core.op import Value
 from workbench.core.recording import Site
 from workbench.core.sites import Call
 from workbench.core.trees import leaves
 from workbench.graph.ir import Graph, GraphNode, Spec, Symbol
-from workbench.graph.numpy_calls import NumpyCall
 from workbench.graph.traced import Traced
 
 Environment = dict[Symbol, Any]

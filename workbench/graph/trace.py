@@ -16,6 +16,7 @@ from workbench.core.memory import Log, Segment
 from workbench.core.modes import active_traces, state
 from workbench.core.names import assigned_name
 from workbench.core.node import Node, next_order
+from workbench.core.numpy_calls import LAYOUT_ONLY, NumpyCall, numpy_call
 from workbench.core.op import Kind, Op, Value
 from workbench.core.recording import Recording
 from workbench.core.sites import Call, Source
@@ -25,7 +26,6 @@ from workbench.core.variables import Variable
 from workbench.core.versions import restored, snapshot
 from workbench.graph.floats import TracedFloat, pinned
 from workbench.graph.ir import Graph, GraphNode, Slot, Spec, Symbol, constant_symbol
-from workbench.graph.numpy_calls import LAYOUT_ONLY, NumpyCall, numpy_call
 from workbench.graph.traced import Traced, concrete
 from workbench.ops.shapes import ASTYPE
 

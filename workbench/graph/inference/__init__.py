@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from workbench.core.numpy_calls import NumpyCall
 from workbench.graph.custom_nodes import CustomBackward, CustomForward
 from workbench.graph.inference import custom, numpy_calls
 from workbench.graph.inference.dtypes import infer_dtypes
@@ -12,7 +13,6 @@ from workbench.graph.inference.fallback import from_known_inputs
 from workbench.graph.inference.shapes import shape_rule
 from workbench.graph.inference.solver import Fact, Solver
 from workbench.graph.ir import Graph, GraphNode, Spec
-from workbench.graph.numpy_calls import NumpyCall
 
 Given = Sequence[Spec | None] | None
 

@@ -6,12 +6,12 @@ from typing import Any
 
 from workbench.core import devices
 from workbench.core.errors import GraphError
+from workbench.core.numpy_calls import NumpyCall, numpy_call
 from workbench.core.op import Op
 from workbench.core.sites import Source
 from workbench.core.trees import leaves
 from workbench.graph.custom_nodes import CustomBackward, CustomForward, CustomSetup
 from workbench.graph.ir import Graph, GraphNode, Slot, Spec, Symbol
-from workbench.graph.numpy_calls import NumpyCall, numpy_call
 from workbench.graph.saving import table
 from workbench.graph.saving.container import named_dtype, require_shape
 from workbench.graph.saving.errors import (

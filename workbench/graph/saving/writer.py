@@ -7,10 +7,10 @@ import numpy as np
 
 from workbench.core import devices
 from workbench.core.array import Array, raw
+from workbench.core.numpy_calls import NumpyCall
 from workbench.core.sparse import is_sparse
 from workbench.graph.custom_nodes import CustomBackward, CustomForward, CustomSetup
 from workbench.graph.ir import Graph, GraphNode, Slot, Spec, Symbol
-from workbench.graph.numpy_calls import NumpyCall
 from workbench.graph.saving import table
 from workbench.graph.saving.container import DTYPES, dtype_name, require_shape
 from workbench.graph.saving.errors import MOST_DEPTH, GraphFileError

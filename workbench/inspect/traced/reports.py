@@ -6,7 +6,8 @@ from typing import Any
 
 from workbench.cached.entry import Entry
 from workbench.cached.op import CachedOp
-from workbench.cached.signature import Same, describe
+from workbench.cached.reasons import describe
+from workbench.cached.signature import Same
 from workbench.core.sites import Source
 from workbench.inspect.labels import printable, shorten
 from workbench.inspect.traced.names import bytes_text, counted
