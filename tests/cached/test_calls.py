@@ -1,6 +1,7 @@
 import copy
 import gc
 import pickle
+import tracemalloc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -451,3 +452,21 @@ def test_adding_into_a_plain_buffer():
 
     with pytest.raises(wb.TraceError, match="workbench import numpy"):
         wb.cached(f)(X)
+
+
+def test_filling_a_buffer_costs_only_the_rows():
+    def fill(x):
+        rows = wnp.zeros((100, 1250))  # a megabyte
+        rows[0] = x
+        for t in range(1, len(rows)):
+            rows[t] = rows[t - 1] * x
+        return rows.sum()
+
+    tracemalloc.start()
+    try:
+        for gradient in (wb.cached(wb.grad(fill)), wb.grad(wb.cached(fill))):
+            for _ in range(3):
+                assert_array_equal(gradient(np.ones(1250)), np.full(1250, 5050))
+        assert tracemalloc.get_traced_memory()[1] < 40e6
+    finally:
+        tracemalloc.stop()

@@ -41,11 +41,16 @@ def setitem(target: Array, index: Any, value: Any) -> None:
         own_index = _index_of(value)
         if own_index and own_index[0] is index and not value._severed:
             return  # the second half of `x[i] += y`, whose first half already wrote to x
-    _write(SETITEM, target, frozen_index(index), value)
+    write(SETITEM, target, index, value)
+
+
+def write(op: Op, target: Array, index: Any, value: Any) -> None:
+    """Run `SETITEM` or `ADD_AT` in place."""
+    _write(op, target, frozen_index(index), value)
 
 
 def add_at(target: Array, index: Any, value: Any) -> None:
-    _write(ADD_AT, target, frozen_index(index), value)
+    write(ADD_AT, target, index, value)
 
 
 def overwrite(target: Array, result: Value, casting: Any = "same_kind") -> None:
@@ -123,7 +128,7 @@ def _write(op: Op, target: Array, index: Any, source: Any) -> None:
     before = parents[0] or (root._value if held else None)
     if trace := current_trace():
         value, (index,) = trace.lift_all([root, source])[1], trace.lift_parameters((index,))
-        buffer, version = trace.run(op, [root, value], (index,)), None
+        buffer, version = trace.write(op, root, value, index, _is_private_in_a_trace(root)), None
     else:
         buffer, version = _buffer_to_write(root, index)
         IN_PLACE[op](buffer, index, value)
@@ -194,6 +199,14 @@ def _references(root: Array) -> int:
 
 
 _HANDLE_ALONE = _references(Array.wrap(np.zeros(1)))
+
+
+def _is_private_in_a_trace(root: Array) -> bool:
+    """Whether only the handle has the traced value, and only that has the real one."""
+    if _references(root) > _HANDLE_ALONE or not hasattr(root._value, "concrete"):
+        return False
+    real = Array.wrap(root._value.concrete)
+    return _references(real) == _HANDLE_ALONE + 1 and real._value.base is None
 
 
 def _buffer_to_write(root: Array, index: Any) -> tuple[Value, Version | None]:

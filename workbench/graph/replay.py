@@ -4,10 +4,11 @@ import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from workbench.core.array import Array, raw
+from workbench.core.array import Array, raw, storage_of
 from workbench.core.creation import mark
 from workbench.core.dispatch import apply
 from workbench.core.errors import ShapeChanged
+from workbench.core.indexing import GETITEM, IN_PLACE
 from workbench.core.laps import invocation_of, new_lap, within_of
 from workbench.core.modes import state
 from workbench.core.numpy_calls import NumpyCall
@@ -15,6 +16,7 @@ from workbench.core.op import Value
 from workbench.core.recording import Site
 from workbench.core.sites import Call
 from workbench.core.trees import leaves
+from workbench.core.writes import write
 from workbench.graph.ir import Graph, GraphNode, Spec, Symbol
 from workbench.graph.traced import Traced
 
@@ -29,16 +31,26 @@ def impure_results(graph: Graph) -> list[Symbol]:
 def replay(
     graph: Graph, inputs: Sequence[Array], kept: Mapping[Symbol, Value], is_body: bool = False
 ) -> Environment:
-    """Every symbol's array. An impure node runs only if its results are not among those `kept`."""
+    """Every symbol's array, but for the earlier states of a buffer that is filled bit by bit.
+
+    An impure node runs only if its results are not among those `kept`.
+    """
     place = _fresh_calls() if is_body else lambda site: site
     values: Environment = dict(zip(graph.inputs, inputs, strict=True))
     for symbol in graph.constants:
         constant = symbol.constant
         values[symbol] = Array.wrap(constant) if hasattr(constant, "strides") else constant
     marked = {symbol: name for name, symbol in graph.marks.items()}
+    buffers = _buffers_being_filled(graph)
     for node in graph.nodes:
         with _at(node.site and place(node.site)):
-            results = _run(node, [values[symbol] for symbol in node.inputs], kept)
+            inputs = [values[symbol] for symbol in node.inputs]
+            if node.inputs and node.inputs[0] in buffers:
+                results = _run_on_buffer(node, inputs)
+                if node.primitive in IN_PLACE:
+                    del values[node.inputs[0]]
+            else:
+                results = _run(node, inputs, kept)
             for symbol, result in zip(node.outputs, results, strict=True):
                 values[symbol] = result
                 if symbol.assumed is not None and Spec.of(result) != symbol.assumed:
@@ -47,6 +59,31 @@ def replay(
                 if name is not None and isinstance(result, Array):
                     mark(result, name)
     return values
+
+
+def _buffers_being_filled(graph: Graph) -> set[Symbol]:
+    """The results of writes that are only indexed, and last of all written to again."""
+    buffers = {node.outputs[0] for node in graph.nodes if node.primitive in IN_PLACE}
+    buffers -= {*graph.outputs, *graph.marks.values(), *graph.mark_grads.values()}
+    written: set[Symbol] = set()
+    for node in graph.nodes:
+        is_a_part = node.primitive is GETITEM or node.primitive in IN_PLACE
+        buffers.difference_update(node.inputs[is_a_part:], written.intersection(node.inputs[:1]))
+        if node.primitive in IN_PLACE:
+            written.add(node.inputs[0])
+    return {symbol for symbol in buffers & written if not symbol.is_marked}
+
+
+def _run_on_buffer(node: GraphNode, inputs: list[Any]) -> Sequence[Any]:
+    """Read or write as eager code does, at the cost of the part and not of the whole."""
+    buffer = inputs[0]
+    (index,) = node.bound_parameters([*inputs[: node.arity], *map(raw, inputs[node.arity :])])
+    if node.primitive is not GETITEM:
+        write(node.primitive, buffer, index, inputs[1])
+        return [buffer]
+    storage_of(buffer).piecewise = True
+    part = buffer[index]
+    return [Array.wrap(part._value, part._node)]  # no view, which would follow the next write
 
 
 def _run(node: GraphNode, inputs: list[Any], kept: Mapping[Symbol, Value]) -> Sequence[Any]:

@@ -11,7 +11,7 @@ from workbench.core import devices
 from workbench.core.array import Array, public_gradient
 from workbench.core.dispatch import as_array, as_operand, explain_shapes, finish
 from workbench.core.errors import TraceError
-from workbench.core.indexing import GETITEM
+from workbench.core.indexing import GETITEM, IN_PLACE
 from workbench.core.memory import Log, Segment
 from workbench.core.modes import active_traces, state
 from workbench.core.names import assigned_name
@@ -64,6 +64,7 @@ class Trace:
     def __init__(self, parent: "Trace | None" = None) -> None:
         self.parent = parent
         self.is_open = True
+        self._in_place = False
         self.start = next_order()
         self.inputs: list[Symbol] = []
         self.nodes: list[GraphNode] = []
@@ -255,7 +256,21 @@ class Trace:
         return self.add(draft, inputs, result)
 
     def compute(self, draft: GraphNode, inputs: Sequence[Traced]) -> Any:
-        return draft.primitive.forward(*draft.arguments([each.concrete for each in inputs]))
+        arguments = draft.arguments([each.concrete for each in inputs])
+        if not self._in_place:
+            return draft.primitive.forward(*arguments)
+        (buffer, value), index = arguments
+        IN_PLACE[draft.primitive](buffer, index, value)
+        return buffer
+
+    def write(self, op: Op, root: Array, value: Value, index: Any, in_place: bool) -> Any:
+        """Add a write. `in_place` spares the copy, which would make filling a buffer quadratic."""
+        operands = [self.lift(root), self.lift(value)]
+        try:
+            self._in_place = in_place and operands[0] is root._value
+            return self.run(op, operands, (index,))
+        finally:
+            self._in_place = False
 
     @contextmanager
     def suspended(self) -> Iterator[None]:

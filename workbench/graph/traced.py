@@ -112,9 +112,13 @@ class Traced:
     def _change(self, write: Callable[..., None], *args: Any) -> None:
         """A write in place, which the graph sees as a new symbol."""
         handle = Array.wrap(Traced(self.trace, self.symbol, self.concrete, self.is_static))
-        write(handle, *map_leaves(_wrapped, args))
+        args = map_leaves(_wrapped, args)
+        try:
+            self.concrete = None  # so that the write may see that nobody else has the buffer
+            write(handle, *args)
+        finally:
+            self.concrete = concrete(handle._value)
         changed = handle._value
-        self.concrete = concrete(changed)
         if type(changed) is Traced:
             self.symbol, self.is_static = changed.symbol, changed.is_static
 
