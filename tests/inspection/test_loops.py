@@ -2,7 +2,9 @@
 
 import argparse
 import asyncio.base_events
+import subprocess
 import sys
+from pathlib import Path
 from types import CodeType
 
 import numpy as np
@@ -152,6 +154,46 @@ def shared_iterator(op, xs):
         next(items)
 
 
+@program(inferred=True)
+def while_with_several_ops_at_one_instruction(op, xs):
+    t = 0
+    while t < 3:
+        a, b, c = xs
+        sum([a, b, c])
+        op(t)
+        t += 1
+
+
+@program(inferred=True)
+def while_around_an_iterator_that_is_not_held(op, xs):
+    t = 0
+    while t < 3:
+        for i, _ in enumerate(k for k in range(2)):
+            op(t, i)
+        for i, _ in enumerate(filter(None, [1, 1])):
+            op(t, i)
+        t += 1
+
+
+@program(inferred=True)
+def reversed_list_that_shrinks(op, xs):
+    stack = [2, 1, 0]
+    for t in reversed(stack):
+        stack.pop()
+        op(t)
+
+
+@program()
+def finally_after_a_return(op, xs):
+    try:
+        for t in range(3):
+            op(t)
+            if t:
+                return iter([1, 2])
+    finally:
+        op()
+
+
 @pytest.mark.parametrize(("function", "inferred"), PROGRAMS)
 def test_iterations(function, inferred):
     w, xs, truth = wb.variable(1.0), wb.variable(np.ones(3)), []
@@ -178,6 +220,28 @@ def test_rows_of_a_tracked_array_and_library_calls():
     ]
     assert loop.header == "for x, y in zip(xs, xs * 2, strict=True)"
     assert loop.values("spread")[-1] == spread
+
+
+def test_rows_fetched_backwards_or_in_vain():
+    xs = wb.variable(np.arange(4.0))
+    with wb.record() as tape:
+        for x in reversed(xs):
+            y = 2 * x
+        for a, b in zip(xs, xs[1:], strict=False):  # noqa: RUF007
+            y = a + b
+    backwards, pairs = tape.loops
+    assert [[node.value for node in backwards.nodes(t)] for t in range(4)] == [
+        [row, 2 * row] for row in (3, 2, 1, 0)
+    ]
+    assert pairs.values("y").tolist() == [1, 3, y.item()]
+
+
+@pytest.mark.parametrize("arguments", ["0 100", "100 130 trace", "130 160 cell"])
+def test_random_programs(arguments):
+    # In a process of their own, for a wrong read of the stack would be a crash.
+    script = Path(__file__).with_name("looping_programs.py")
+    done = subprocess.run([sys.executable, script, *arguments.split()], capture_output=True)
+    assert done.returncode == 0, done.stdout + done.stderr
 
 
 def test_sum_of_a_generator_folds_with_it():

@@ -77,7 +77,9 @@ class _Bytecode:
             if at in self.successors:
                 continue
             instruction = self._instructions[at]
-            around = tuple(each for each in around if each[0] < height)
+            # `return` swaps its value into the iterator's place, and then runs any `finally`.
+            moved = instruction.argval if instruction.opname == "SWAP" else 0
+            around = tuple(each for each in around if each[0] < height - moved)
             exits = list(self._exits(instruction, height))
             for slot, loop in around:
                 if all(slot < after for _target, after in exits):

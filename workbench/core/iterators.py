@@ -9,6 +9,7 @@ import ast
 import gc
 import sys
 import sysconfig
+import weakref
 from collections.abc import Callable
 from ctypes import c_ssize_t, c_void_p, py_object, sizeof
 from types import CodeType, FrameType, GeneratorType
@@ -21,6 +22,7 @@ READABLE = (
     and object.__basicsize__ == 16
     and not sysconfig.get_config_var("Py_GIL_DISABLED")
 )
+_TYPE_IN_OBJECT = 8  # PyObject.ob_type
 _DATA_IN_FRAME = 24  # PyFrameObject.f_frame
 _VARIABLES_IN_DATA = 72  # _PyInterpreterFrame.localsplus: the variables, and then the stack
 
@@ -37,6 +39,10 @@ _RANGE: type = type(iter(range(0)))
 _INDEXED = _iterator_types([], (), "", "é", b"", _Sequence())
 _REVERSED = {reversed, type(reversed([]))}
 _KEYED = _iterator_types({}, {}.values(), {}.items(), set())
+_WRAPPERS = (zip, map, enumerate)
+_COUNTING = {id(kind) for kind in (_RANGE, *_INDEXED, *_REVERSED, *_KEYED, *_WRAPPERS)}
+_COUNTING.add(id(GeneratorType))
+_ASKS_BY_INDEX = (reversed, type(iter(_Sequence())))  # these call `__getitem__`, and then count
 
 
 Written = Callable[[], ast.expr | None]  # finds the expression that made an iterator
@@ -63,8 +69,17 @@ def references(address: int) -> int:
     return c_ssize_t.from_address(address).value
 
 
-def object_in(slot_address: int) -> Any:
-    return py_object.from_address(slot_address).value
+def iterator_in(slot_address: int, owners: int) -> Any:
+    """The iterator in a slot, or None if it has other owners or is of a kind that keeps no count.
+
+    A finalizer may record an op while an exception takes the stack down. The slot may then point
+    at an object that is being freed, which must not be touched as an object.
+    """
+    address = c_ssize_t.from_address(slot_address).value
+    if not address or references(address) != owners:
+        return None
+    kind = c_ssize_t.from_address(address + _TYPE_IN_OBJECT).value
+    return py_object.from_address(slot_address).value if kind in _COUNTING else None
 
 
 def owners_of_iterator(code: CodeType, slot: int) -> int:
@@ -76,7 +91,7 @@ def owners_of_iterator(code: CodeType, slot: int) -> int:
 def _parts(iterator: Any) -> tuple[Any, ...]:
     """The iterators that a `zip`, `map` or `enumerate` takes one item from at each step."""
     kind = type(iterator)
-    if kind not in (zip, map, enumerate):
+    if kind not in _WRAPPERS:
         return ()
     arguments: tuple[Any, ...] = iterator.__reduce__()[1]
     return arguments[:1] if kind is enumerate else arguments[kind is map :]
@@ -94,17 +109,31 @@ def may_be_held(iterator: Any) -> bool:
     return kind in (_RANGE, *_INDEXED, *_REVERSED, *_KEYED) or _is_array_rows(iterator)
 
 
+def witnesses(iterator: Any) -> list[weakref.ref[Any]]:
+    """Weak references to an iterator's parts. If one has died, so has the iterator."""
+    if parts := _parts(iterator):
+        return [each for part in parts for each in witnesses(part)]
+    return [weakref.ref(iterator)] if type(iterator).__weakrefoffset__ else []
+
+
+def may_fetch_in_vain(iterator: Any) -> bool:
+    """Whether code may run for an item that never comes, as in a `zip` of unequal lengths."""
+    parts = _parts(iterator)
+    return len(parts) > 1 or any(map(may_fetch_in_vain, parts)) or not may_be_held(iterator)
+
+
 def counter_for(iterator: Any, written: Written) -> Counter | None:
     """A count of the items taken from an iterator, if it keeps one."""
     kind = type(iterator)
+    late = kind in _ASKS_BY_INDEX
     if kind in _INDEXED:
         state = iterator.__reduce__
-        return Counter(lambda: state()[-1], 0) if len(state()) == 3 else None
+        return Counter(lambda: state()[-1], 0, 1, late) if len(state()) == 3 else None
     if kind is _RANGE:
         return _range_counter(iterator, lambda: _first_number(written(), "range"))
     if kind in _REVERSED or kind in _KEYED:
         whole = gc.get_referents(iterator)
-        return Counter(iterator.__length_hint__, len(whole[0]), -1) if whole else None
+        return Counter(iterator.__length_hint__, len(whole[0]), -1, late) if whole else None
     if _is_array_rows(iterator) and iterator.gi_frame is not None:
         numbers = next(each for each in iterator.gi_frame.f_locals.values() if type(each) is _RANGE)
         return _range_counter(numbers, lambda: 0)

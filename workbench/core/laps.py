@@ -22,6 +22,7 @@ class Run:
 
     loop: CodeLoop
     exact: bool  # False if its iterations are counted from the first that recorded something
+    may_fetch_in_vain: bool
 
 
 @dataclass(eq=False)
@@ -78,39 +79,59 @@ def loops_around(call: Call, offset: int, loops_at: list[Nest]) -> Nest:
 class _Watch:
     """Follows the iterator of one run."""
 
-    __slots__ = ("__weakref__", "address", "entry", "held", "origin", "read", "run", "slot", "step")
-
     def __init__(self, frame: FrameType, loop: CodeLoop, slot: int) -> None:
         self.slot = iterators.stack_slot(frame, slot)
         self.entry = c_ssize_t.from_address(self.slot)
         self.address = self.entry.value
+        self.fetch = loop.head
         self.run: Run | None = None
         self.origin: int | None = None
         # While it is held no other iterator can have its address, which so identifies the run.
         self.held = None
-        if iterators.references(self.address) == iterators.owners_of_iterator(frame.f_code, slot):
-            iterator = iterators.object_in(self.slot)
-            if counter := iterators.counter_for(iterator, loop.iterable):
-                self.run = Run(loop, counter.origin is not None)
-                self.origin, self.step = counter.origin, counter.step
-                if iterators.may_be_held(iterator) and not counter.late:
-                    self.held, self.read = iterator, counter.read
-                    _holding[self.address] = self
+        self._witnesses: list[weakref.ref[object]] = []
+        self._latest = 0
+        self._owners = iterators.owners_of_iterator(frame.f_code, slot)
+        iterator = iterators.iterator_in(self.slot, self._owners)
+        if counter := iterators.counter_for(iterator, loop.iterable):
+            exact = counter.origin is not None
+            self.run = Run(loop, exact, iterators.may_fetch_in_vain(iterator))
+            self.origin, self.step, self.late = counter.origin, counter.step, counter.late
+            if iterators.may_be_held(iterator):
+                self.held, self.read = iterator, counter.read
+                _holding[self.address] = self
+            else:
+                self._witnesses = iterators.witnesses(iterator)
+
+    def follows(self, loop: CodeLoop, fetching: bool) -> bool:
+        """Whether its run goes on. An iterator that is not held may pass its address to another."""
+        if self.entry.value != self.address or any(each() is None for each in self._witnesses):
+            return False
+        if self.held is not None or self.run is None:
+            return True
+        latest, iteration = self._latest, self.iteration(loop, fetching)
+        return iteration is None or iteration >= latest
+
+    def reading_at(self, iteration: int) -> int:
+        """What the counter reads in the body of an iteration."""
+        return (self.origin or 0) + (iteration + 1) * self.step
 
     def iteration(self, loop: CodeLoop, fetching: bool) -> int | None:
         if self.held is not None:
-            taken = self.read()
+            taken, late = self.read(), self.late
         else:
-            iterator = iterators.object_in(self.slot)
+            iterator = iterators.iterator_in(self.slot, self._owners)
             counter = iterators.counter_for(iterator, loop.iterable)
             if counter is None:
                 return None
-            taken = counter.read() + (fetching and counter.late)
+            taken, late = counter.read(), counter.late
         if type(taken) is not int:  # the iterator is exhausted
             return None
-        if self.origin is None:
-            self.origin = taken - self.step
-        return (taken - self.origin) * self.step - 1
+        taken += self.step * (fetching and late)
+        # It is past its origin only if a list has shrunk under `reversed`.
+        if self.run and (self.origin is None or (taken - self.origin) * self.step < 1):
+            self.origin, self.run.exact = taken - self.step, False
+        self._latest = (taken - (self.origin or 0)) * self.step - 1
+        return self._latest
 
 
 # By the iterator's address. A tape and a monitor share a watch, for to either one the other's
@@ -121,6 +142,14 @@ _holding: "weakref.WeakValueDictionary[int, _Watch]" = weakref.WeakValueDictiona
 def _watch_on(frame: FrameType, loop: CodeLoop, slot: int) -> _Watch:
     address = c_ssize_t.from_address(iterators.stack_slot(frame, slot)).value
     return _holding.get(address) or _Watch(frame, loop, slot)
+
+
+def _closing_a_generator() -> bool:
+    """A generator that is being closed may run while the stack is half taken down."""
+    error = sys.exception()
+    while error is not None and not isinstance(error, GeneratorExit):
+        error = error.__context__
+    return error is not None
 
 
 class Cursor:
@@ -163,6 +192,8 @@ class Cursor:
             # While the innermost loop is in the same run, the outer ones cannot have moved.
             if watch.entry.value == watch.address:
                 reading = watch.read()
+                if watch.late and offset in watch.fetch and type(reading) is int:
+                    reading += watch.step
                 if reading == self._reading:
                     return self.call
                 if type(reading) is int:
@@ -186,24 +217,23 @@ class Cursor:
         before: Counts = getattr(self.call, "counts", ())
         counts: list[tuple[Run, int]] = []
         innermost, steady = None, True
-        # A generator that is being closed may run while the stack is half taken down.
-        readable = iterators.READABLE and not isinstance(sys.exception(), GeneratorExit)
+        readable = iterators.READABLE and not _closing_a_generator()
         at = flow_of(self.call.code).instruction_at[offset >> 1]
         for loop in loops_around(self.call, offset, self._loops_at) if readable else ():
             assert loop.slot is not None
-            watch = earlier.get(loop)
+            watch, fetching = earlier.get(loop), at in loop.head
             if (
                 watch is None
-                or watch.entry.value != watch.address
                 or tuple(counts) != before[: len(counts)]
+                or not watch.follows(loop, fetching)
             ):
                 watch = _watch_on(self.frame, loop, loop.slot)
             self._watches[loop] = watch
-            if watch.run and (iteration := watch.iteration(loop, at in loop.head)) is not None:
+            if watch.run and (iteration := watch.iteration(loop, fetching)) is not None:
                 counts.append((watch.run, iteration))
                 innermost, steady = watch, watch.held is not None
         if tuple(counts) != before:
             self.call = new_lap(self.call, tuple(counts), within_of(self.call))
         if steady and readable:
-            self._reading = innermost.read() if innermost else 0
+            self._reading = innermost.reading_at(counts[-1][1]) if innermost else 0
             self._innermost, self._nest = innermost, self._loops_at[offset >> 1]

@@ -133,6 +133,9 @@ class LoopTree:
                 numbered, length = self._infer(nodes, depth, level.loop)
             else:
                 length = max(number or 0 for number in numbered) + 1
+                if level.run and level.run.may_fetch_in_vain and length - 2 in numbered:
+                    before, last = (_only_fetch(level, numbered[length - n]) for n in (2, 1))
+                    length -= last and not before
             wraps_a_loop = (
                 inferred and length == 1 and all(len(trails[n]) > depth + 1 for n in nodes)
             )
@@ -144,7 +147,7 @@ class LoopTree:
             iteration = Iteration(loop, number, outer, numbered.pop(number, []), [])
             iteration.loops = self._loops_among(iteration.nodes, depth + 1, iteration)
             loop.iterations.append(iteration)
-        # What is left is the test that ended a `while`.
+        # What is left is the test that ended a `while`, or a fetch that found no item.
         after = self._loops_among(numbered.get(length, []), depth + 1, outer)
         return [loop, *after] if length else after
 
@@ -157,14 +160,10 @@ class LoopTree:
         places = [_place_in(level.call, node) for node in nodes]
         sites = {flow.instruction_at[offset >> 1] for offset, _source in places}
         follows = {at: flow.same_pass(loop, at)[0] for at in sites}
-        entries = loop.head or {min(loop.body)}
+        entry = min(loop.body) if loop.slot is None else loop.offset
         # Sites that every iteration passes. While there is one, repeats of another are no new
         # iteration but one instruction that records several ops, such as `sum(parts)`.
-        certain = {
-            at
-            for at in sites
-            if at in loop.head or not any(flow.same_pass(loop, each, at)[1] for each in entries)
-        }
+        certain = {at for at in sites if at in loop.head or not flow.same_pass(loop, entry, at)[1]}
 
         passes: list[list[Node]] = []
         last, last_source, last_inner, opener = -1, None, None, nodes[0]
@@ -226,6 +225,13 @@ def _feeds_a_loop(call: Call) -> bool:
     flow = flow_of(call.caller.code)
     at = flow.instruction_at[call.offset >> 1]
     return any(at in loop.head for loop in flow.for_loops_at[at >> 1])
+
+
+def _only_fetch(level: Level, nodes: list[Node]) -> bool:
+    """Whether a `for` recorded all of `nodes` while it fetched an item."""
+    instruction_at = flow_of(level.call.code).instruction_at
+    offsets = (_place_in(level.call, node)[0] for node in nodes)
+    return all(instruction_at[offset >> 1] == level.loop.offset for offset in offsets)
 
 
 def _place_in(invocation: Call, node: Node) -> tuple[int, object]:
