@@ -1,8 +1,8 @@
 import pytest
 
 
-@pytest.fixture(autouse=True, params=["shortcut", "general"])
-def path(request, monkeypatch):
-    """Small arrays may take a shortcut, which must behave exactly as the general path does."""
-    if request.param == "general":
-        monkeypatch.setattr("workbench.custom.shortcut.SMALL_BYTES", -1)
+@pytest.fixture(autouse=True, params=["copied", "shared"])
+def buffers(request, monkeypatch):
+    """Small arrays are copied and large ones are shared, which user code must never notice."""
+    if request.param == "shared":
+        monkeypatch.setattr("workbench.custom.buffers.SMALL_BYTES", -1)

@@ -1,5 +1,6 @@
 """A second derivative through a custom op is right, or it is an error."""
 
+import itertools
 from collections import namedtuple
 from types import SimpleNamespace
 
@@ -194,15 +195,226 @@ def test_leaving_numpy_in_backward_is_an_error(rule):
     assert "Square.backward" in "".join([str(caught.value), *caught.value.__notes__])
 
 
-def test_item_in_backward_is_an_error():
+@pytest.mark.parametrize("helper", [lambda x: x.item(), lambda x: x.numpy()], ids=["item", "numpy"])
+def test_an_explicit_exit_in_a_helper_is_an_error(helper):
     class Square(wb.Function):
         def forward(self, x):
             self.x = x
             return x * x
 
         def backward(self, dy):
-            return dy * (2 * self.x).item()
+            return dy * (helper(2 * self.x) if isinstance(self.x, wb.Array) else 2 * self.x)
 
     assert wb.grad(Square())(3.0) == 6
-    with pytest.raises(wb.UnsupportedError, match=r"Square\.backward .* \.item\(\)"):
+    with pytest.raises(wb.ConversionError, match=r"Square\.backward .* \.item\(\)"):
         second(Square(), 3.0)
+    with wb.record():
+        assert helper(wb.variable(1.0) * 2) == 2  # the ban ends with backward
+
+
+LAST = None
+
+
+class Holder:
+    pass
+
+
+def sine_hiding_its_slope(place):
+    stack, table, tickets = [], {}, itertools.count()
+
+    class Sin(wb.Function):
+        def __init__(self):
+            self.holder, self.buffer = Holder(), np.cos(X)  # as if an earlier call had filled it
+
+        def forward(self, x, notes):
+            global LAST
+            slope = np.cos(x)
+            if place == "global":
+                LAST = slope
+            elif place == "global input":
+                LAST = x
+            elif place == "closure":
+                stack.append(slope.tolist())
+            elif place == "ticket":
+                self.ticket = next(tickets)
+                table[self.ticket] = slope
+            elif place == "class":
+                Sin.slope = slope
+            elif place == "object":
+                self.holder.slope = slope
+            elif place == "argument":
+                notes[:] = slope.tolist()
+                self.notes = notes
+            else:
+                self.buffer[...] = slope
+            return np.sin(x)
+
+        def backward(self, dy):
+            fetch = {
+                "global": lambda: LAST,
+                "global input": lambda: np.cos(LAST),
+                "closure": lambda: np.array(stack[-1]),
+                "ticket": lambda: table[self.ticket],
+                "class": lambda: Sin.slope,
+                "object": lambda: self.holder.slope,
+                "argument": lambda: np.stack(self.notes),
+                "buffer": lambda: self.buffer,
+            }
+            return dy * fetch[place]()
+
+    return lambda x: Sin()(x, [])
+
+
+PLACES = ["global", "global input", "closure", "ticket", "class", "object", "argument"]
+
+
+@pytest.mark.parametrize(
+    ("place", "x"),
+    [("buffer", X), *itertools.product(PLACES, [X, np.zeros(1, "f4"), np.linspace(0, 1, 3000)])],
+)
+def test_state_out_of_the_tapes_sight_is_an_error(place, x):
+    sin = sine_hiding_its_slope(place)
+    with pytest.raises(wb.GraphError, match="Sin has no second derivative"):
+        second(sin, x)
+    assert_allclose(wb.grad(lambda x: sin(x).sum())(x), np.cos(x))
+    assert_allclose(wb.jvp(sin, (x,), (np.ones_like(x),))[1], np.cos(x))
+
+
+def test_hidden_state_is_found_under_create_graph_and_left_as_it_was():
+    sin, x = sine_hiding_its_slope("global"), wb.variable(X)
+    with wb.record():
+        y = sin(x)
+        (slope,) = wb.gradients(y, x, create_graph=True)
+    with pytest.raises(wb.GraphError, match=r"a global, a closure.*Sin\(\)\(x, \[\]\)"):
+        slope.backward()
+    y.backward()
+    assert x.grad.tolist() == np.cos(X).tolist()
+
+
+GAIN = np.array(3.0)
+
+
+class Round(wb.Function):
+    """A straight-through estimator, with a constant from a global."""
+
+    def forward(self, x):
+        return np.round(x)
+
+    def backward(self, dy):
+        return dy * GAIN
+
+
+class Clip(wb.Function):
+    def forward(self, x):
+        return x
+
+    def backward(self, dy):
+        return np.clip(dy, -1, 1)
+
+
+@pytest.mark.parametrize("x", [X, np.array([0.5, 0.0]), np.linspace(-2, 2, 3000)])
+def test_deliberately_different_backwards_keep_working(x):
+    assert_allclose(second(lambda x: Round()(x) ** 2, x), np.full_like(x, 18))
+    assert_allclose(wb.jvp(Round(), (x,), (x,))[1], 3 * x)
+    assert_allclose(second(lambda x: Clip()(x) ** 2 / 3, x), (np.abs(x) < 1.5) * 2 / 3)
+
+
+@pytest.mark.parametrize("x", [np.zeros(3), np.array([1.0, 1.0, -1.0])])
+def test_kinks_ties_and_random_draws_are_not_taken_for_hidden_state(x):
+    class Largest(wb.Function):
+        def __init__(self):
+            self.rng = np.random.default_rng(0)
+
+        def forward(self, x):
+            self.x, self.positive, self.at = x, x > 0, int(np.argmax(x[:2]))
+            self.k = int(self.rng.integers(1, 1000) * np.random.randint(1, 1000))
+            return self.k * x[self.at] ** 2
+
+        def backward(self, dy):
+            return dy * 2 * self.k * self.x * (np.arange(3) == self.at) * (1 + 0 * self.positive)
+
+    largest, rng = Largest(), np.random.default_rng(0)
+    np.random.seed(1)
+    k, after = rng.integers(1, 1000) * np.random.randint(1, 1000), np.random.rand()
+    np.random.seed(1)
+    assert second(largest, x).tolist() == [2 * k, 0, 0]
+    assert (largest.rng.random(), np.random.rand()) == (rng.random(), after)
+
+
+def test_first_derivatives_run_each_method_once():
+    calls = []
+
+    class Logged(Tanh):
+        def forward(self, x):
+            calls.append("forward")
+            return super().forward(x)
+
+        def backward(self, dy):
+            calls.append("backward")
+            return super().backward(dy)
+
+    x = wb.variable(X)
+    with wb.record():
+        wb.gradients(Logged()(x), x, create_graph=True)
+    assert calls == ["forward", "backward"]
+
+
+def test_a_forward_that_refuses_every_other_input_says_so():
+    class Picky(Tanh):
+        def forward(self, x):
+            assert x.tolist() == X.tolist()
+            return super().forward(x)
+
+    with pytest.raises(wb.GraphError, match=r"Picky .* when it ran on other inputs") as caught:
+        second(Picky())
+    assert isinstance(caught.value.__cause__, AssertionError)
+
+
+NOT_LINEAR = {
+    "clipped": lambda g: np.clip(g, -5, 5),
+    "guided": lambda g: g * (g > 0),
+    "normalised": lambda g: g / np.linalg.norm(g),
+    "offset": lambda g: g + 0.01,
+    "largest only": lambda g: g * (np.abs(g) == np.abs(g).max()),
+}
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("rule", NOT_LINEAR)
+def test_jvp_refuses_a_backward_that_is_not_linear(rule, dtype):
+    class Odd(Clip):
+        def backward(self, dy):
+            return NOT_LINEAR[rule](dy)
+
+    x = X.astype(dtype)
+    with pytest.raises(wb.GraphError, match=r"Odd has no forward derivative \(wb.jvp\)"):
+        wb.jvp(lambda x: 2 * Odd()(np.sin(x)), (x,), (x,))
+
+
+def test_jvp_refuses_a_loss_that_ignores_its_gradient():
+    class Loss(wb.Operator):
+        need_top_grad = False
+
+        def forward(self, in_data, out_data, aux):
+            out_data[0][...] = in_data[0] ** 2
+
+        def backward(self, out_grad, in_data, out_data, in_grad, aux):
+            in_grad[0][...] = 2 * in_data[0]
+
+    with pytest.raises(wb.GraphError, match="need_top_grad"):
+        wb.jvp(Loss(), (X,), (X,))
+    assert second(Loss()).tolist() == [2, 2]
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64, np.complex128])
+def test_jvp_through_a_linear_backward(dtype):
+    class Square(wb.Function):
+        def forward(self, x):
+            self.x = x
+            return x * x, np.argmax(x)
+
+        def backward(self, dy, _index):
+            return 2 * np.conj(self.x) * dy
+
+    x = X.astype(dtype)
+    assert_allclose(wb.jvp(lambda x: Square()(x)[0], (x,), (x,))[1], 2 * x * x, rtol=2e-3)

@@ -1,18 +1,69 @@
-"""The attributes of `self`, kept so that each call's `backward` sees what its `forward` left."""
+"""The attributes of `self`, kept so that each call's `backward` sees what its `forward` left.
 
+Unlike the trees that transforms take, their containers can hold anything. An object that cannot
+safely be rebuilt, such as a solver's result, is a leaf.
+"""
+
+import copy
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 from workbench.core.trees import Path
 from workbench.core.versions import snapshot
-from workbench.custom.buffers import Origin, Received, is_array, same_bits
-from workbench.custom.containers import copied, leaves_by_path, rebuilt
+from workbench.custom.buffers import is_array, same_bits
 
 # Values that cannot change, and through which no derivative can pass.
 DISCRETE = frozenset({type(None), bool, int, str, bytes, slice, range, type(...)})
 IMMUTABLE = DISCRETE | {float, complex}
 # A list of these is a log, which calls may share.
 _LABELS = frozenset({type(None), bool, str})
+
+# Where a saved value came from, which decides its derivative.
+INPUT, OUTPUT, OTHER = range(3)
+
+
+class Saved:
+    """A value that `backward` can read. It has no `__init__`, since filling slots is faster."""
+
+    __slots__ = ("index", "origin", "shown", "value")
+
+    origin: int
+    index: int  # among the values of that origin
+    value: Any
+    shown: Any  # what backward gets for a first derivative, or None if that is made each time
+
+
+# Gives `backward` a saved value. The path says where it was saved.
+Present = Callable[[Saved, Path], Any]
+
+
+def rebuilt(function: Callable[[Any, Path], Any], tree: Any, path: Path = ()) -> Any:
+    """New containers like those of `tree`, around `function(leaf, path)` for each leaf."""
+    kind = type(tree)
+    if kind is tuple or kind is list:
+        return kind([rebuilt(function, item, (*path, key)) for key, item in enumerate(tree)])
+    if isinstance(tree, dict):
+        mapped = copy.copy(tree)
+        for key, item in tree.items():
+            mapped[key] = rebuilt(function, item, (*path, key))
+        return mapped
+    if kind is SimpleNamespace:
+        return SimpleNamespace(**rebuilt(function, vars(tree), path))
+    if isinstance(tree, tuple) and hasattr(tree, "_make"):  # a named tuple
+        return tree._make(rebuilt(function, list(tree), path))
+    return function(tree, path)
+
+
+def leaves_by_path(tree: Any) -> dict[Path, Any]:
+    found: dict[Path, Any] = {}
+    rebuilt(lambda leaf, path: found.setdefault(path, leaf), tree)
+    return found
+
+
+def copied(tree: Any) -> Any:
+    """New containers around the same leaves."""
+    return rebuilt(lambda leaf, _path: leaf, tree)
 
 
 class Setting:
@@ -22,6 +73,10 @@ class Setting:
 
     def __init__(self, live: Any) -> None:
         self.live = live
+        self.snapshots: dict[Path, Any]
+        if is_array(live):  # the commonest kind needs no walk
+            self.containers, self.leaves, self.snapshots = live, {(): live}, {(): snapshot(live)}
+            return
         self.containers = copied(live)
         self.leaves = _content(live)
         self.snapshots = {
@@ -29,6 +84,8 @@ class Setting:
         }
 
     def is_intact(self, may_grow: bool) -> bool:
+        if () in self.snapshots:
+            return same_bits(self.live, self.snapshots[()])
         now = _content(self.live)
         return (
             (may_grow or len(now) == len(self.leaves))
@@ -47,59 +104,27 @@ def _content(tree: Any) -> dict[Path, Any]:
     return {path: leaf for path, leaf in leaves_by_path(tree).items() if type(leaf) not in _LABELS}
 
 
+def is_fixed(value: Any) -> bool:
+    """Whether `value` is a number, a string or the like, or a tuple of them."""
+    return type(value) in IMMUTABLE or (
+        type(value) is tuple and IMMUTABLE.issuperset(map(type, value))
+    )
+
+
 class Attributes:
     """An instance's attributes before one call of `forward`, and what that call made of them."""
 
-    __slots__ = ("before", "received", "saved", "settings")
+    __slots__ = ("before", "saved", "settings")
 
-    def __init__(self, instance: Any) -> None:
-        self.before: dict[str, Any] = instance.__dict__.copy()
-        self.settings = {
-            name: Setting(value)
-            for name, value in self.before.items()
-            if type(value) not in IMMUTABLE
-        }
-        self.saved: dict[str, Any] = {}  # what forward set, with `Received` leaves
-        self.received: dict[int, Received] = {}  # those leaves, once each
+    before: dict[str, Any]
+    settings: dict[str, Setting]  # those of `before` that can be changed in place
+    saved: dict[str, Any]  # what forward set, with `Saved` in place of all but discrete leaves
 
-    def capture(
-        self, after: dict[str, Any], ports: dict[int, Received], others: Any, rewritten: set[str]
-    ) -> None:
-        """Take what `forward` left on `self`.
-
-        `ports` has its inputs and outputs by `id`, and `others` its other arguments. `rewritten`
-        names the settings that this class has ever changed in place. It is remembered because a
-        buffer that is refilled with the same values looks untouched.
-        """
-        constants = {id(leaf) for leaf in leaves_by_path(others).values()} if others else set()
-        for name, value in self.before.items():
-            setting = self.settings.get(name)
-            if setting is None:
-                constants.add(id(value))
-            elif name in rewritten or not setting.is_intact(may_grow=False):
-                rewritten.add(name)
-            else:
-                constants.update(map(id, setting.leaves.values()))
-        received = self.received
-
-        def receive(leaf: Any, _path: Path) -> Any:
-            if type(leaf) in DISCRETE:
-                return leaf
-            key = id(leaf)
-            if key not in received:
-                origin = Origin.CONSTANT if key in constants else Origin.COMPUTED
-                received[key] = ports.get(key) or Received(leaf, origin)
-            return received[key]
-
-        for name, value in after.items():
-            if name in rewritten or name not in self.before or value is not self.before[name]:
-                self.saved[name] = rebuilt(receive, value)
-
-    def for_backward(self, present: Callable[[Received, Path], Any]) -> dict[str, Any]:
+    def for_backward(self, present: Present) -> dict[str, Any]:
         """The attributes as `forward` left them, with each saved value passed through `present`."""
 
         def restored(leaf: Any, path: Path) -> Any:
-            value = present(leaf, path) if type(leaf) is Received else leaf
+            value = present(leaf, path) if type(leaf) is Saved else leaf
             # A scratch buffer from the constructor is there to be written to.
             return value.copy() if path[0] in self.settings and is_array(value) else value
 

@@ -2,108 +2,108 @@
 
 Neither knows about tapes. The `CustomCall` between them is all that a call remembers, and it
 refers to no node and no `wb.Array` of the graph, so it is freed as soon as its holder lets go.
+Both run for every call, so they use plain loops and leave all they can for whoever asks later.
 """
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from sys import _getframe
+from types import CodeType, FrameType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy import ndarray
 
-from workbench.core import devices, modes
+from workbench.core import devices
 from workbench.core.array import public_gradient, raw
-from workbench.core.node import stand_in
+from workbench.core.modes import pop, push
+from workbench.core.node import Shaped, stand_in
 from workbench.core.op import Value
 from workbench.core.sites import Source, user_frame
 from workbench.core.trees import Path, path_name
-from workbench.custom.attributes import Attributes
-from workbench.custom.buffers import Origin, Received, is_array, read_only
+from workbench.custom.attributes import (
+    DISCRETE,
+    IMMUTABLE,
+    INPUT,
+    OTHER,
+    OUTPUT,
+    Attributes,
+    Present,
+    Saved,
+    Setting,
+    is_fixed,
+    leaves_by_path,
+    rebuilt,
+)
+from workbench.custom.buffers import is_array, read_only, secured
 from workbench.custom.checks import checked_gradient, checked_output
-from workbench.custom.containers import leaves_by_path
 
 if TYPE_CHECKING:
     from workbench.custom.base import Custom
 
-# Gives `backward` a value that `forward` saved. The path says where it was saved.
-Present = Callable[[Received, Path], Any]
 Arguments = tuple[Sequence[Any], dict[str, Any], int]
+_LEAVES = frozenset({ndarray, float, np.float32, np.float64})
 
 
-class CustomCall(ABC):
-    """The state of one call. Subclasses speak to `Function`s and to `Operator`s.
+class CustomCall:
+    """The state of one call, filled in by `run_forward`. Each kind of op has a subclass.
 
     Its inputs are the array arguments, which `positions` picks out from all positional ones.
     """
 
     kind: str
+    cls: "type[Custom]"
+    attributes: Attributes
+    training: bool
+    positions: Sequence[int]
+    others: list[Any]  # the positional arguments, with None in place of each array
+    options: dict[str, Any]
+    device: str | None
+    site: tuple[CodeType, int]
+    input_specs: list[Shaped]
+    output_specs: list[Shaped]
+    kept: list[Saved]  # every value that backward can read
     several = False  # the outputs go to the caller as a tuple
     output_count = 1
     updated_aux: Sequence[Value] = ()  # new values for the last inputs, for the caller to store
-
-    def __init__(
-        self,
-        instance: "Custom",
-        args: Sequence[Any],
-        options: dict[str, Any],
-        positions: Sequence[int],
-        training: bool,
-    ) -> None:
-        self.cls = type(instance)
-        self.attributes = Attributes(instance)
-        self.training = training
-        self.positions = positions
-        self.options = options
-        self.others = list(args)  # with None in place of each array
-        self.input_specs = [stand_in(args[position]) for position in positions]
-        for position in positions:
-            self.others[position] = None
-        self.device = devices.device_of(args[positions[0]]) if positions else None
-        self.output_specs: list[Any] = []
-        self.kept: list[Received] = []  # every value that backward can read
-        frame = user_frame(_getframe(2))
-        self.site = frame.f_code, frame.f_lasti
+    nbytes = 0  # the memory that the call holds besides its inputs and outputs
+    reads_output = False
+    is_flat = True  # `attributes.saved` has only arrays and numbers, alone or in tuples
 
     @staticmethod
-    @abstractmethod
     def arrange(instance: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
         """The positional arguments, the keyword-only ones, and how many are auxiliary states."""
+        raise NotImplementedError
 
-    @abstractmethod
-    def input_names(self) -> list[str]: ...
+    def input_names(self) -> list[str]:
+        raise NotImplementedError
 
-    @abstractmethod
-    def output_names(self) -> list[str]: ...
+    def output_names(self) -> list[str]:
+        raise NotImplementedError
 
-    @abstractmethod
-    def forward(self, own: Any, inputs: list[Value]) -> Sequence[Any]:
-        """Run the user's `forward` with `own` for `self`, and return its outputs."""
+    def forward(self, own: Any, args: list[Any]) -> list[Any]:
+        """Run the user's `forward` with `own` for `self`, and return a new list of its outputs."""
+        raise NotImplementedError
 
-    @abstractmethod
-    def backward(self, own: Any, gradients: list[Value], present: Present) -> Sequence[Any]:
-        """Run the user's `backward`, and return a gradient or None for each input."""
+    def backward(self, own: Any, gradients: list[Value], present: Present) -> list[Any]:
+        """Run the user's `backward`, and return a new list of a gradient or None for each input."""
+        raise NotImplementedError
 
-    def keep_dependencies(self, _inputs: list[Received], _outputs: list[Received]) -> None:  # noqa: B027
-        """Add to `kept` what backward reads besides the attributes of `self`."""
+    def saved_by_path(self) -> dict[Path, Saved]:
+        """What backward can read, by where it finds it."""
+        leaves = leaves_by_path(self.attributes.saved)
+        return {path: leaf for path, leaf in leaves.items() if type(leaf) is Saved}
 
     def saved_by_name(self) -> dict[str, Any]:
-        """What backward can read: inputs and outputs by port, and the rest by attribute."""
-        names = {Origin.INPUT: self.input_names(), Origin.OUTPUT: self.output_names()}
+        """The same values: inputs and outputs by port, and the rest by attribute."""
+        names = {INPUT: self.input_names(), OUTPUT: self.output_names()}
         return {
-            names[leaf.origin][leaf.index] if leaf.origin in names else path_name(path): leaf.value
-            for path, leaf in leaves_by_path(self.attributes.saved).items()
-            if type(leaf) is Received
+            names[each.origin][each.index] if each.origin in names else path_name(path): each.value
+            for path, each in self.saved_by_path().items()
         }
 
     @property
     def name(self) -> str:
         return self.cls.__name__
-
-    @property
-    def nbytes(self) -> int:
-        """The memory that the call holds besides its inputs and outputs."""
-        own = [each for each in self.kept if each.origin not in (Origin.INPUT, Origin.OUTPUT)]
-        return sum([each.value.nbytes for each in own if is_array(each.value)])
 
     def instance_with(self, attributes: dict[str, Any]) -> Any:
         instance = object.__new__(self.cls)
@@ -118,27 +118,18 @@ class CustomCall(ABC):
 
     def whereabouts(self, method: str) -> str:
         """The note that an exception from user code gets."""
-        return whereabouts(self.cls, method, self.site)
+        return f"Raised in {self.name}.{method}, for the call at {Source.at(*self.site)}"
 
     def in_full(self) -> "CustomCall":
-        """Itself. A node may hold the shortcut's `SmallCall` instead, which has to be expanded."""
+        """The whole state of the call, which is this object."""
         return self
 
-
-def whereabouts(cls: type, method: str, site: tuple[Any, int]) -> str:
-    return f"Raised in {cls.__name__}.{method}, for the call at {Source.at(*site)}"
-
-
-class Finished:
-    """Stands in for a `Function` whose method has already run on `own`, and gives its result."""
-
-    def __init__(self, returned: Any, own: Any = None, views: Sequence[Value] = ()) -> None:
-        self.returned, self.own, self.views = returned, own, views
-
-    def forward(self, *_args: Any) -> Any:
-        return self.returned
-
-    backward = forward
+    def keep(self, origin: int, index: int, value: Any = None, shown: Any = None) -> Saved:
+        """Keep a value for backward. `run_forward` fills in the value of an input or output."""
+        saved = Saved()
+        saved.origin, saved.index, saved.value, saved.shown = origin, index, value, shown
+        self.kept.append(saved)
+        return saved
 
 
 def run_forward(
@@ -147,79 +138,167 @@ def run_forward(
     training: bool,
     options: dict[str, Any] | None = None,
     positions: Sequence[int] | None = None,
-    finished: Finished | None = None,
+    caller: FrameType | None = None,
 ) -> tuple[list[Value], CustomCall]:
     """Run `forward` once, and return its outputs with the state that `run_backward` needs.
 
     `args` and `options` are as `arrange` gives them, with raw arrays. The state may refer to
-    those arrays and to the outputs, so nobody may write to them while it is in use.
+    those arrays and to the outputs, so nobody may write to them while it is in use. `caller` is
+    the user's frame, if that is known.
     """
     if positions is None:
         positions = [at for at, x in enumerate(args) if is_array(x) or isinstance(x, np.number)]
-    call = instance._call_type(instance, args, options or {}, positions, training)
-    modes.push(None, False, training)
+    cls = type(instance)
+    call = cls._call_type()
+    call.cls, call.training, call.positions, call.options = cls, training, positions, options or {}
+    caller = caller or user_frame(_getframe(1))
+    call.site = caller.f_code, caller.f_lasti
+    call.kept = []
+    specs: list[Shaped] = []
+    call.input_specs = specs
+    call.others = others = [*args]
+    given = [*args]
+    ports: dict[int, Any] = {}  # the number of each input, by the `id` of what forward gets
+    for position in positions:
+        value = args[position]
+        view = given[position] = read_only(value)
+        others[position] = None
+        ports[id(view)] = len(specs)
+        specs.append(stand_in(value))
+    if not positions:
+        call.device = None
+    else:
+        call.device = "cpu" if type(value) is ndarray else devices.device_of(value)
+
+    attributes = call.attributes = Attributes()
+    attributes.before, attributes.settings, attributes.saved = instance.__dict__.copy(), {}, {}
+    own = object.__new__(cls)
+    for name, value in attributes.before.items():
+        own.__dict__[name] = value
+        if type(value) not in IMMUTABLE and not is_fixed(value):
+            attributes.settings[name] = Setting(value)
+
+    push(None, False, training)
     try:
-        outputs = _receive_outputs(call, [args[position] for position in positions], finished)
-        # Only now are the user's own references gone, so that counting them proves something.
-        values = [checked_output(call, at, each.secure()) for at, each in enumerate(outputs)]
+        outputs = call.forward(own, given)
+        if own.__dict__:
+            _capture(call, own.__dict__, ports, outputs)
+        del own  # with the user's own references gone, counting them proves something
+        call.output_specs = specs = []
+        for at in range(len(outputs)):
+            value = outputs[at] = secured(outputs, at)
+            if type(value) is not ndarray or value.dtype.kind != "f" or call.device != "cpu":
+                value = outputs[at] = checked_output(call, at, value)
+            specs.append(stand_in(value))
     except Exception as error:
         error.add_note(call.whereabouts("forward"))
         raise
     finally:
-        modes.pop()
-    for output, value in zip(outputs, values, strict=True):
-        output.value = value
-    for each in call.kept:
-        if each.origin is Origin.COMPUTED or each.origin is Origin.CONSTANT:
-            each.secure()
-    call.output_specs = list(map(stand_in, values))
-    return values, call
+        pop()
+
+    for saved in call.kept:
+        if saved.origin == INPUT:
+            position = positions[saved.index]
+            saved.value = args[position]
+            if call.device == "cpu":
+                saved.shown = given[position]
+        elif saved.origin == OUTPUT:
+            saved.value, call.reads_output = outputs[saved.index], True
+        elif type(saved.value) in IMMUTABLE:
+            saved.shown = saved.value
+        else:
+            alone, saved.value = [saved.value], None
+            saved.value = secured(alone, 0)
+            if is_array(saved.value):
+                call.nbytes += saved.value.nbytes
+    return outputs, call
 
 
-def _receive_outputs(
-    call: CustomCall, values: list[Value], finished: Finished | None
-) -> list[Received]:
+def _capture(
+    call: CustomCall, after: dict[str, Any], ports: dict[int, Any], outputs: list[Any]
+) -> None:
+    """Take what `forward` left on `self`."""
     attributes = call.attributes
-    own = finished.own if finished else call.instance_with(attributes.before)
-    views = list(finished.views if finished else map(read_only, values))
-    returned = call.forward(finished or own, views)
-    inputs = [Received(value, Origin.INPUT, at) for at, value in enumerate(values)]
-    outputs = [Received(value, Origin.OUTPUT, at) for at, value in enumerate(returned)]
-    if own.__dict__:
-        ports = dict(zip(map(id, (*returned, *views)), (*outputs, *inputs), strict=True))
-        has_others = call.options or len(call.others) > len(values)
-        others = (call.others, call.options) if has_others else None
-        attributes.capture(own.__dict__, ports, others, call.cls._rewritten_settings)
-        call.kept += attributes.received.values()
-    call.keep_dependencies(inputs, outputs)
-    return outputs
+    before, saved = attributes.before, attributes.saved
+    # This is remembered, because a buffer that is refilled with the same values looks untouched.
+    rewritten = call.cls._rewritten_settings
+    for name, setting in attributes.settings.items():
+        call.is_flat = False
+        if name not in rewritten and not setting.is_intact(may_grow=False):
+            rewritten.add(name)
+    for name, value in after.items():
+        if name in before and value is before[name] and name not in rewritten:
+            continue
+        if type(value) is tuple:
+            items = []
+            for item in value:
+                items.append(_received(call, item, ports, outputs))
+            saved[name] = tuple(items)
+        else:
+            saved[name] = _received(call, value, ports, outputs)
 
 
-def as_saved(saved: Received, _path: Path = ()) -> Any:
+def _received(call: CustomCall, value: Any, ports: dict[int, Any], outputs: list[Any]) -> Any:
+    """`value` with a `Saved` for each leaf. `ports` also collects those, to make each once."""
+    if type(value) in _LEAVES:
+        return _saved_leaf(call, value, ports, outputs)
+    if type(value) in DISCRETE:
+        return value
+    return _saved_tree(call, value, ports, outputs)
+
+
+def _saved_tree(call: CustomCall, tree: Any, ports: dict[int, Any], outputs: list[Any]) -> Any:
+    call.is_flat = False
+    return rebuilt(
+        lambda x, _path: x if type(x) in DISCRETE else _saved_leaf(call, x, ports, outputs), tree
+    )
+
+
+def _saved_leaf(call: CustomCall, value: Any, ports: dict[int, Any], outputs: list[Any]) -> Saved:
+    key = id(value)
+    known = ports.get(key)
+    if type(known) is Saved:
+        return known
+    if known is not None:
+        saved = call.keep(INPUT, known)
+    else:
+        for at, output in enumerate(outputs):
+            if output is value:
+                saved = call.keep(OUTPUT, at)
+                break
+        else:
+            saved = call.keep(OTHER, key, value)  # the `id` tells later whether it is a constant
+    ports[key] = saved
+    return saved
+
+
+def as_saved(saved: Saved, _path: Path = ()) -> Any:
     """A saved value as `backward` gets it for a first derivative."""
+    if saved.shown is not None:
+        return saved.shown
     return read_only(saved.value) if is_array(saved.value) else saved.value
 
 
 def run_backward(
-    call: CustomCall, gradients: Sequence[Value], wanted: Sequence[bool] | None = None
+    call: CustomCall,
+    gradients: Sequence[Value],
+    wanted: Sequence[bool] | None = None,
+    present: Present = as_saved,
 ) -> list[Value]:
     """Run `backward`: from a gradient or None for each output to the same for each input.
 
     Both are in the engine's convention for complex numbers. The call's state is left as it was.
     """
-    given = [read_only(public_gradient(g)) for g in with_zeros(call, gradients)]
-    modes.push(None, True, call.training)
+    given: list[Value] = []
+    for g in gradients:
+        if g is None:
+            g = zeros_for(call, call.output_specs[len(given)])
+        given.append(read_only(public_gradient(g) if g.dtype.kind == "c" else g))
+    push(None, True, call.training)
     try:
-        return list(map(raw, shares_from(call, given, wanted, as_saved)))
+        return shares_from(call, given, wanted, present, tracked=False)
     finally:
-        modes.pop()
-
-
-def with_zeros(call: CustomCall, gradients: Sequence[Value]) -> list[Value]:
-    return [
-        zeros_for(call, spec) if g is None else g
-        for g, spec in zip(gradients, call.output_specs, strict=True)
-    ]
+        pop()
 
 
 def zeros_for(call: CustomCall, spec: Any) -> Value:
@@ -230,22 +309,47 @@ def zeros_for(call: CustomCall, spec: Any) -> Value:
 
 
 def shares_from(
-    call: CustomCall, gradients: list[Value], wanted: Sequence[bool] | None, present: Present
+    call: CustomCall,
+    gradients: list[Value],
+    wanted: Sequence[bool] | None,
+    present: Present,
+    tracked: bool,
 ) -> list[Value]:
     """The checked results of the user's `backward`, for raw and for tracked arrays alike."""
     if wanted is None:
         wanted = [spec.dtype.kind in "fc" for spec in call.input_specs]
+    own = object.__new__(call.cls)
+    restored, attributes = own.__dict__, call.attributes
     try:
-        attributes = call.attributes.for_backward(present)
-        found = list(
-            map(Received, call.backward(call.instance_with(attributes), gradients, present))
-        )
-        return [
-            public_gradient(checked_gradient(call, at, each.secure()))
-            if wanted[at] and each.value is not None
-            else None
-            for at, each in enumerate(found)
-        ]
+        if call.is_flat and present is as_saved:  # `for_backward`, with nothing to walk
+            restored.update(attributes.before)
+            for name, value in attributes.saved.items():
+                if type(value) is tuple:
+                    items = []
+                    for item in value:
+                        items.append(as_saved(item) if type(item) is Saved else item)
+                    restored[name] = tuple(items)
+                else:
+                    restored[name] = as_saved(value) if type(value) is Saved else value
+        else:
+            restored.update(attributes.for_backward(present))
+        shares = call.backward(own, gradients, present)
+        del own, restored
+        for at, spec in enumerate(call.input_specs):
+            if not wanted[at] or shares[at] is None:
+                shares[at] = None
+                continue
+            share = shares[at] = secured(shares, at)
+            if not (
+                type(share) is ndarray
+                and share.dtype is spec.dtype
+                and share.shape == spec.shape
+                and share.dtype.kind == "f"
+                and call.device == "cpu"
+            ):
+                share = public_gradient(checked_gradient(call, at, share))
+                shares[at] = share if tracked else raw(share)
     except Exception as error:
         error.add_note(call.whereabouts("backward"))
         raise
+    return shares

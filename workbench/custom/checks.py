@@ -1,7 +1,7 @@
-"""Checking what user code hands back. Errors name the class, the port, and both sides."""
+"""Checking what user code reads and hands back. Errors name the class, the port and both sides."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
@@ -11,10 +11,42 @@ from workbench.core.errors import DeviceError, GraphError, ShapeError, Unsupport
 from workbench.core.node import Shaped
 from workbench.core.op import Value
 from workbench.custom.buffers import is_array
-from workbench.custom.withheld import Withheld
 
 if TYPE_CHECKING:
     from workbench.custom.call import CustomCall
+
+_ARITHMETIC = "add sub mul truediv floordiv mod divmod pow matmul and or xor"
+_OTHER_USES = (
+    "array array_ufunc array_function bool int index float complex round neg pos abs invert "
+    "lt le gt ge eq ne call iter len contains getitem setitem"
+)
+
+
+class Withheld:
+    """Has the shape and dtype of a value, if that has them. Any other use raises `reason`."""
+
+    def __init__(self, reason: str, like: Any) -> None:
+        self._reason, self._like = reason, like
+
+    def _refuse(self, *_args: Any, **_kwargs: Any) -> NoReturn:
+        raise GraphError(self._reason)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("shape", "dtype", "ndim", "size") and hasattr(self._like, name):
+            return getattr(self._like, name)
+        if name.startswith("_"):  # a library that asks what kind of object this is
+            raise AttributeError(name)
+        self._refuse()
+
+    def __repr__(self) -> str:
+        return f"<withheld: {self._reason}>"
+
+
+for _use in (
+    *_OTHER_USES.split(),
+    *(side + op for op in _ARITHMETIC.split() for side in ("", "r")),
+):
+    setattr(Withheld, f"__{_use}__", Withheld._refuse)
 
 
 def mismatch(method: str, port: str, expected: object, received: object) -> str:

@@ -1,14 +1,16 @@
 """`wb.Function`: an op written as a `forward` that returns arrays and a `backward` that does."""
 
 import inspect
-from collections.abc import Sequence
 from typing import Any
 
 from workbench.core.errors import ShapeError
 from workbench.core.op import Value
+from workbench.custom.attributes import Present
 from workbench.custom.base import Custom
-from workbench.custom.call import Arguments, CustomCall, Present
+from workbench.custom.call import Arguments, CustomCall
 from workbench.custom.checks import mismatch, wrong_count
+
+_SEQUENCES = (tuple, list)
 
 
 class FunctionCall(CustomCall):
@@ -42,23 +44,23 @@ class FunctionCall(CustomCall):
     def output_names(self) -> list[str]:
         return [f"output[{at}]" for at in range(self.output_count)] if self.several else ["output"]
 
-    def forward(self, own: Any, inputs: list[Value]) -> Sequence[Any]:
-        returned = own.forward(*self.arguments_with(inputs), **self.options)
-        if not isinstance(returned, tuple | list):
-            return (returned,)
+    def forward(self, own: Any, args: list[Any]) -> list[Any]:
+        returned = own.forward(*args, **self.options) if self.options else own.forward(*args)
+        if not isinstance(returned, _SEQUENCES):
+            return [returned]
         if not returned:
             raise ShapeError(mismatch(f"{self.name}.forward", "number of outputs", "at least 1", 0))
         self.several, self.output_count = True, len(returned)
-        return returned
+        return [*returned]
 
-    def backward(self, own: Any, gradients: list[Value], _present: Present) -> Sequence[Any]:
+    def backward(self, own: Any, gradients: list[Value], _present: Present) -> list[Any]:
         returned = own.backward(*gradients)
-        found = returned if isinstance(returned, tuple | list) else (returned,)
+        found = [*returned] if isinstance(returned, _SEQUENCES) else [returned]
         count = len(found)
         if count == len(self.positions):  # arguments that are not arrays need no None
             return found
         if count == len(self.others) or self.positions[-1] < count <= len(self.parameter_names()):
-            return [found[position] for position in self.positions]
+            return list(map(found.__getitem__, self.positions))
         names = self.parameter_names()[: len(self.others)]
         raise wrong_count(f"{self.name}.backward", "gradients, each an array or None", names, count)
 

@@ -55,7 +55,7 @@ def describe(node: Node) -> CustomInfo | None:
     op = node.op
     if not isinstance(op, CustomOp):
         return None
-    call: CustomCall | None = node.args[-1].in_full() if node.args else None
+    call: CustomCall | None = node.args[-1] if node.args else None
     saved = call.saved_by_name() if call else {}
     instance = call.instance_with(call.attributes.before) if call else op.cls
     classes = [each for each in op.cls.__mro__ if _is_users(each)]

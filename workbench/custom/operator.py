@@ -1,54 +1,54 @@
 """`wb.Operator`: an op with named ports, inferred shapes and preallocated buffers."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 
 from workbench.core.array import Array
 from workbench.core.dispatch import as_array
 from workbench.core.errors import ShapeError, UnsupportedError
+from workbench.core.node import Shaped
 from workbench.core.op import Value
+from workbench.core.trees import Path
+from workbench.custom.attributes import INPUT, OTHER, OUTPUT, Present, Saved
 from workbench.custom.base import Custom
-from workbench.custom.buffers import Received, is_array
-from workbench.custom.call import Arguments, CustomCall, Present, zeros_for
-from workbench.custom.checks import described, mismatch, wrong_count, wrong_layout
-from workbench.custom.ports import (
-    Port,
-    PortNames,
-    as_port,
-    inferred_ports,
-    port_names,
-    require_names,
-)
-from workbench.custom.withheld import Withheld
+from workbench.custom.buffers import is_array
+from workbench.custom.call import Arguments, CustomCall, zeros_for
+from workbench.custom.checks import Withheld, described, mismatch, wrong_count, wrong_layout
+from workbench.custom.ports import Port, PortNames, as_port, infer_ports, port_names, require_names
+
+_COLLECTIONS = (list, tuple, set)
 
 
 class OperatorCall(CustomCall):
     kind = "Operator"
 
     names: PortNames
-    ports: dict[str, Port] | None = None
-    declared: set[int]  # numbered through out_grad, in_data and out_data
-    dependencies: dict[str, Received]  # by port name
+    shapes: dict[str, Any]  # by port name, as are `dtypes` and `dependencies`
+    dtypes: dict[str, Any]
+    dependencies: dict[str, Saved]
+    declared: Any  # the numbers of those that backward reads, through out_grad, in_data, out_data
+    is_inferred = False
 
     @staticmethod
     def arrange(instance: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
         names, owner = port_names(instance), type(instance).__name__
-        expected = [*names.arguments, *names.aux]
+        expected = names.arguments + names.aux
+        arrays = [*args]
         if kwargs:
             require_names(instance, list(kwargs), expected[len(args) :])
-            args = (*args, *[kwargs[name] for name in expected[len(args) :] if name in kwargs])
-        if len(args) != len(expected):
+            arrays += map(kwargs.get, filter(kwargs.__contains__, expected[len(args) :]))
+        if len(arrays) != len(expected):
             wanted = f"{len(expected)} ({', '.join(expected)})"
-            raise TypeError(mismatch(owner, "number of arrays", wanted, len(args)))
-        for name, aux in zip(names.aux, args[len(names.arguments) :], strict=True):
-            if not _can_update(aux):
+            raise TypeError(mismatch(owner, "number of arrays", wanted, len(arrays)))
+        for at, each in enumerate(arrays):
+            if at >= len(names.arguments) and not _can_update(each):
+                port = f"auxiliary state `{expected[at]}`"
                 expectation = "a writable array, for it is updated in place"
-                raise UnsupportedError(
-                    mismatch(owner, f"auxiliary state `{name}`", expectation, described(aux))
-                )
-        arrays = [_as_input(owner, *port) for port in zip(expected, args, strict=True)]
+                raise UnsupportedError(mismatch(owner, port, expectation, described(each)))
+            if type(each) is not Array:
+                arrays[at] = _as_input(owner, expected[at], each)
         return arrays, {}, len(names.aux)
 
     def input_names(self) -> list[str]:
@@ -57,39 +57,51 @@ class OperatorCall(CustomCall):
     def output_names(self) -> list[str]:
         return list(self.names.outputs)
 
-    def saved_by_name(self) -> dict[str, Any]:
-        declared = {name: each.value for name, each in self.dependencies.items()}
-        return super().saved_by_name() | declared
+    def saved_by_path(self) -> dict[Path, Saved]:
+        declared: dict[Path, Saved] = {(name,): each for name, each in self.dependencies.items()}
+        return super().saved_by_path() | declared
 
     def whereabouts(self, method: str) -> str:
+        if not self.is_inferred:
+            return super().whereabouts(method)
         # NumPy's complaint about a write to a buffer gives two shapes, but not whose they are.
-        ports = (self.ports or {}).items()
-        listed = ", ".join(f"`{name}` {port.dtype} {port.shape}" for name, port in ports)
-        return super().whereabouts(method) + (f"\nIts ports are {listed}." if listed else "")
+        ports = {name: self._port(name) for group in self.names for name in group}
+        listed = ", ".join(f"`{name}` {port.dtype} {port.shape}" for name, port in ports.items())
+        return f"{super().whereabouts(method)}\nIts ports are {listed}."
 
-    def forward(self, own: Any, inputs: list[Value]) -> Sequence[Any]:
+    def _port(self, name: str) -> Any:
+        port = Shaped()
+        port.shape, port.dtype = self.shapes.get(name), self.dtypes.get(name)  # type: ignore[assignment]
+        return port
+
+    def forward(self, own: Any, args: list[Any]) -> list[Any]:
         names = self.names = port_names(own)
-        given = zip(self.input_names(), inputs, strict=True)
-        ports = inferred_ports(own, names, {name: Port(x.shape, x.dtype) for name, x in given})
-        self.ports, self.output_count = ports, len(names.outputs)
+        shapes, dtypes = self.shapes, self.dtypes = {}, {}
+        for at, name in enumerate(names.arguments + names.aux):
+            shapes[name], dtypes[name] = args[at].shape, args[at].dtype
+        infer_ports(own, names, shapes, dtypes)
+        self.is_inferred, self.output_count = True, len(names.outputs)
         self.several = self.output_count > 1
-        self.declared = self._declared_by(own)
+        self._keep_declared(own)
 
-        count = len(names.arguments)
-        out_data = [self._allocate(name, ports[name]) for name in names.outputs]
-        aux = [each.copy() for each in inputs[count:]]  # so that an error leaves the user's alone
-        self._require_none("forward", own.forward(inputs[:count], out_data, aux), "out_data")
+        count, out_data, aux = len(names.arguments), [], []
+        for name in names.outputs:
+            out_data.append(self._allocate(name))
+        for each in args[count:]:
+            aux.append(each.copy())  # so that an error leaves the user's alone
+        returned = own.forward(args[:count], out_data, aux)
+        if returned is not None:
+            raise self._returned("forward", returned, "out_data")
+        self._require_fit("output", names.outputs, out_data)
+        if aux or names.aux:
+            self._require_fit("aux", names.aux, aux)
+            self.updated_aux = [each.copy() for each in aux]
+            for at, name in enumerate(names.aux):
+                self.dependencies[name] = self.keep(OTHER, -1, self.updated_aux[at])
+        return [*out_data]
 
-        # Entries of the lists may have been replaced, and not written to.
-        for what, group, buffers in (("output", names.outputs, out_data), ("aux", names.aux, aux)):
-            if len(buffers) != len(group):
-                raise wrong_count(f"{self.name}.forward", f"{what} arrays", group, len(buffers))
-            for name, buffer in zip(group, buffers, strict=True):
-                self._require_fit(f"{what} `{name}`", ports[name], buffer)
-        self.updated_aux = [each.copy() for each in aux]
-        return out_data
-
-    def _allocate(self, name: str, port: Port) -> Value:
+    def _allocate(self, name: str) -> Value:
+        port = self._port(name)
         if port.shape is None:
             method = f"{self.name}.infer_shape"
             raise ShapeError(mismatch(method, f"output `{name}`", "a shape", None))
@@ -100,75 +112,82 @@ class OperatorCall(CustomCall):
             )
         return zeros_for(self, port)
 
-    def _require_fit(self, label: str, port: Any, buffer: Any) -> None:
-        method = f"{self.name}.forward"
-        if not (is_array(buffer) or isinstance(buffer, np.generic | Array)):
-            raise UnsupportedError(mismatch(method, label, "an array", described(buffer)))
-        if buffer.shape != port.shape or buffer.dtype != port.dtype:
-            raise wrong_layout(method, label, port, buffer)
+    def _require_fit(self, what: str, group: tuple[str, ...], buffers: list[Any]) -> None:
+        """Entries of the lists may have been replaced, and not written to."""
+        if len(buffers) != len(group):
+            raise wrong_count(f"{self.name}.forward", f"{what} arrays", group, len(buffers))
+        for at, name in enumerate(group):
+            each = buffers[at]
+            if not (
+                type(each) is ndarray or is_array(each) or isinstance(each, np.generic | Array)
+            ):
+                method, port = f"{self.name}.forward", f"{what} `{name}`"
+                raise UnsupportedError(mismatch(method, port, "an array", described(each)))
+            if each.shape != self.shapes[name] or each.dtype != self.dtypes[name]:
+                raise wrong_layout(
+                    f"{self.name}.forward", f"{what} `{name}`", self._port(name), each
+                )
 
-    def _require_none(self, method: str, returned: Any, buffers: str) -> None:
-        if returned is not None:
-            raise UnsupportedError(
-                mismatch(f"{self.name}.{method}", "return value", None, described(returned))
-                + f" An Operator writes its results, as in `{buffers}[0][...] = result`."
-            )
+    def _returned(self, method: str, returned: Any, buffers: str) -> UnsupportedError:
+        return UnsupportedError(
+            mismatch(f"{self.name}.{method}", "return value", None, described(returned))
+            + f" An Operator writes its results, as in `{buffers}[0][...] = result`."
+        )
 
-    def _declared_by(self, own: Any) -> set[int]:
-        outputs, arguments = self.output_count, len(self.names.arguments)
-        ids = list(range(2 * outputs + arguments))
+    def _keep_declared(self, own: Any) -> None:
+        names, outputs = self.names, self.output_count
+        ids = [*range(2 * outputs + len(names.arguments))]
         declared = own.declare_backward_dependency(
             ids[:outputs], ids[outputs:-outputs], ids[-outputs:]
         )
-        if not isinstance(declared, list | tuple | set) or not all(x in ids for x in declared):
+        if not isinstance(declared, _COLLECTIONS) or not all(map(ids.__contains__, declared)):
             method = f"{self.name}.declare_backward_dependency"
             expected = "a list of entries from out_grad, in_data and out_data"
             raise UnsupportedError(mismatch(method, "result", expected, repr(declared)))
-        return set(declared)
+        self.declared, self.dependencies = {*declared}, {}
+        for at, name in enumerate(names.arguments):
+            if outputs + at in self.declared:
+                self.dependencies[name] = self.keep(INPUT, at)
+        for at, name in enumerate(names.outputs):
+            if len(ids) - outputs + at in self.declared:
+                self.dependencies[name] = self.keep(OUTPUT, at)
 
-    def keep_dependencies(self, inputs: list[Received], outputs: list[Received]) -> None:
-        names, count = self.names, len(self.names.arguments)
-        ports = zip((*names.arguments, *names.outputs), inputs[:count] + outputs, strict=True)
-        self.dependencies = {
-            name: value
-            for number, (name, value) in enumerate(ports, self.output_count)
-            if number in self.declared
-        }
-        self.dependencies.update(zip(names.aux, map(Received, self.updated_aux), strict=True))
-        self.kept += self.dependencies.values()
-
-    def backward(self, own: Any, gradients: list[Value], present: Present) -> Sequence[Any]:
-        names, kept = self.names, self.dependencies
-
-        def read(argument: str, group: list[str]) -> list[Any]:
-            return [
-                present(kept[name], (name,)) if name in kept else self._withheld(argument, at, name)
-                for at, name in enumerate(group)
-            ]
-
-        out_grad = [
-            g if at in self.declared else self._withheld("out_grad", at, names.outputs[at])
-            for at, g in enumerate(gradients)
-        ]
-        in_grad = [zeros_for(self, spec) for spec in self.input_specs[: len(names.arguments)]]
-        if isinstance(gradients[0], Array):  # writes to them are recorded
-            in_grad = list(map(Array.wrap, in_grad))
-        in_data, out_data = read("in_data", names.arguments), read("out_data", names.outputs)
-        returned = own.backward(out_grad, in_data, out_data, in_grad, read("aux", names.aux))
-        self._require_none("backward", returned, "in_grad")
+    def backward(self, own: Any, gradients: list[Value], present: Present) -> list[Any]:
+        names, out_grad, in_grad = self.names, [*gradients], []
+        for at, name in enumerate(names.outputs):
+            if at not in self.declared:
+                out_grad[at] = self._withheld("out_grad", at, name)
+        for spec in self.input_specs[: len(names.arguments)]:
+            zeros = zeros_for(self, spec)
+            # Writes to a `wb.Array` are recorded.
+            in_grad.append(Array.wrap(zeros) if isinstance(gradients[0], Array) else zeros)
+        in_data = self._read("in_data", names.arguments, present)
+        out_data = self._read("out_data", names.outputs, present)
+        aux = self._read("aux", names.aux, present) if names.aux else []
+        returned = own.backward(out_grad, in_data, out_data, in_grad, aux)
+        if returned is not None:
+            raise self._returned("backward", returned, "in_grad")
         if len(in_grad) != len(names.arguments):
             raise wrong_count(f"{self.name}.backward", "gradients", names.arguments, len(in_grad))
         return in_grad + [None] * len(names.aux)
 
+    def _read(self, argument: str, group: tuple[str, ...], present: Present) -> list[Any]:
+        values: list[Any] = []
+        for name in group:
+            saved = self.dependencies.get(name)
+            values.append(
+                present(saved, (name,)) if saved else self._withheld(argument, len(values), name)
+            )
+        return values
+
     def _withheld(self, argument: str, index: int, name: str) -> Withheld:
-        assert self.ports is not None
         way_out = "Return it from declare_backward_dependency"
         if argument == "out_grad":
             way_out += ", or leave need_top_grad at True"
         return Withheld(
             f"{self.name}.backward read {argument}[{index}] (`{name}`), which it did not declare "
             f"as a dependency. {way_out}.",
-            self.ports[name],
+            self._port(name),
         )
 
 
@@ -248,4 +267,8 @@ class Operator(Custom):
         """
         names = port_names(self)
         require_names(self, list(known), [name for group in names for name in group])
-        return inferred_ports(self, names, {name: as_port(each) for name, each in known.items()})
+        ports = {name: as_port(each) for name, each in known.items()}
+        shapes = {name: port.shape for name, port in ports.items()}
+        dtypes = {name: port.dtype for name, port in ports.items()}
+        infer_ports(self, names, shapes, dtypes)
+        return {name: Port(shapes.get(name), dtypes.get(name)) for group in names for name in group}

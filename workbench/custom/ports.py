@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from workbench.core.errors import ShapeError, UnsupportedError
 from workbench.custom.checks import described, mismatch, wrong_count
 
 _GROUPS = ("argument", "output", "auxiliary state")
+_LISTS = (list, tuple)
 
 
 class Port(NamedTuple):
@@ -20,30 +22,37 @@ class Port(NamedTuple):
 
 
 class PortNames(NamedTuple):
-    arguments: list[str]
-    outputs: list[str]
-    aux: list[str]
+    arguments: tuple[str, ...]
+    outputs: tuple[str, ...]
+    aux: tuple[str, ...]
 
 
 def port_names(op: Any) -> PortNames:
-    names = PortNames(op.list_arguments(), op.list_outputs(), op.list_auxiliary_states())
-    if all(isinstance(group, list | tuple) for group in names) and names.outputs:
-        every = [*names.arguments, *names.outputs, *names.aux]
-        if all(isinstance(name, str) for name in every) and len(set(every)) == len(every):
-            return names
+    arguments, outputs, aux = op.list_arguments(), op.list_outputs(), op.list_auxiliary_states()
+    if isinstance(arguments, _LISTS) and isinstance(outputs, _LISTS) and isinstance(aux, _LISTS):
+        try:
+            return _valid_names(tuple(arguments), tuple(outputs), tuple(aux))
+        except TypeError:
+            pass
     raise UnsupportedError(
         f"{type(op).__name__}: list_arguments, list_outputs and list_auxiliary_states must return "
-        f"lists of distinct names, with at least one output. They returned {tuple(names)}."
+        "lists of distinct names, with at least one output. They returned "
+        f"{(arguments, outputs, aux)}."
     )
 
 
-def inferred_ports(op: Any, names: PortNames, given: dict[str, Port]) -> dict[str, Port]:
-    """Every port, from those that are known. What is inferred must agree with what is given."""
-    shapes = {name: port.shape for name, port in given.items()}
-    dtypes = {name: port.dtype for name, port in given.items()}
+@lru_cache(maxsize=1024)
+def _valid_names(*groups: tuple[str, ...]) -> PortNames:
+    names, every = PortNames(*groups), sum(groups, ())
+    if not names.outputs or len({name for name in every if isinstance(name, str)}) < len(every):
+        raise TypeError
+    return names
+
+
+def infer_ports(op: Any, names: PortNames, shapes: dict[str, Any], dtypes: dict[str, Any]) -> None:
+    """Add to what is known, by port name. What is inferred must agree with what is given."""
     _infer(op, "infer_shape", "shape", _as_shape, ShapeError, names, shapes)
     _infer(op, "infer_type", "dtype", np.dtype, UnsupportedError, names, dtypes)
-    return {name: Port(shapes.get(name), dtypes.get(name)) for group in names for name in group}
 
 
 def _as_shape(sizes: Any) -> tuple[int, ...]:
@@ -63,35 +72,41 @@ def _infer(
     known: dict[str, Any],
 ) -> None:
     """Run one of the user's two inference methods, and add its answers to `known`."""
-    answer = getattr(op, method)([known.get(name) for name in names.arguments])
-    method = f"{type(op).__name__}.{method}"
-    if not (_is_list(answer) and len(answer) in (2, 3) and all(map(_is_list, answer))):
+    answer = getattr(op, method)(list(map(known.get, names.arguments)))
+    well_formed = isinstance(answer, _LISTS) and 2 <= len(answer) <= 3
+    for entries in answer if well_formed else ():
+        well_formed = well_formed and isinstance(entries, _LISTS)
+    if not well_formed:
         expected = f"lists of {what}s for (arguments, outputs) or (arguments, outputs, aux)"
-        received = repr(answer) if _is_list(answer) else described(answer)
-        raise error(mismatch(method, "result", expected, received))
-    for role, group, entries in zip(_GROUPS, names, answer, strict=False):
+        received = repr(answer) if isinstance(answer, _LISTS) else described(answer)
+        raise error(mismatch(_label(op, method), "result", expected, received))
+    parsed = None  # the latest entry that is known to be well formed
+    for number, entries in enumerate(answer):
+        group, role = names[number], _GROUPS[number]
         if len(entries) != len(group):
-            raise wrong_count(method, f"{role} {what}s", group, len(entries))
-        for name, entry in zip(group, entries, strict=True):
-            present = known.get(name)
-            if entry is None or entry is present:
+            raise wrong_count(_label(op, method), f"{role} {what}s", group, len(entries))
+        for at, entry in enumerate(entries):
+            if entry is None:
                 continue
-            try:
-                entry = parse(entry)
-            except (TypeError, ValueError):
-                raise error(
-                    mismatch(method, f"{role} `{name}`", f"a {what} or None", repr(entry))
-                ) from None
+            name = group[at]
+            present = known.get(name)
+            if entry is not present and entry is not parsed:
+                try:
+                    entry = parse(entry)
+                except (TypeError, ValueError):
+                    port, expected = f"{role} `{name}`", f"a {what} or None"
+                    raise error(mismatch(_label(op, method), port, expected, repr(entry))) from None
             if present is not None and entry != present:
+                method = _label(op, method)
                 raise error(
                     mismatch(method, f"{role} `{name}`", f"{what} {entry}", f"{what} {present}")
                     + f" Pass an array of that {what}, or correct {method}."
                 )
-            known[name] = entry
+            known[name] = parsed = entry
 
 
-def _is_list(value: Any) -> bool:
-    return isinstance(value, list | tuple)
+def _label(op: Any, method: str) -> str:
+    return f"{type(op).__name__}.{method}"
 
 
 def as_port(known: Any) -> Port:

@@ -1,9 +1,11 @@
 """Calling a custom op on `wb.Array`s, and recording the call as one node."""
 
 from collections.abc import Sequence
+from sys import _getframe
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy import ndarray
 
 from workbench.core import devices, modes
 from workbench.core.array import Array, raw
@@ -16,7 +18,8 @@ from workbench.core.dispatch import (
     usable,
     wrap_outputs,
 )
-from workbench.core.modes import active_traces, current_trace, state
+from workbench.core.modes import active_traces, state
+from workbench.core.node import Lost
 from workbench.core.op import Op, Value
 from workbench.core.protocols import one_call
 from workbench.core.recording import Recording
@@ -24,28 +27,28 @@ from workbench.core.shadows import EXITS, note_exit
 from workbench.core.sparse import SparseArray
 from workbench.core.trees import Path
 from workbench.core.versions import snapshot
-from workbench.custom.buffers import Origin, is_array, read_only, same_bits
+from workbench.custom import attributes
+from workbench.custom.attributes import IMMUTABLE, copied, is_fixed, leaves_by_path, rebuilt
+from workbench.custom.buffers import SMALL_BYTES, is_array, read_only, same_bits
 from workbench.custom.call import CustomCall, run_backward, run_forward
-from workbench.custom.containers import copied, leaves_by_path, rebuilt
 from workbench.custom.second_order import tracked_backward
-from workbench.custom.shortcut import SmallCall, record_small_call
 
 if TYPE_CHECKING:
     from workbench.custom.base import Custom
 
+_ON_HOST = frozenset({ndarray, np.float32, np.float64})
 
-def _rule(g: Any, out: Any, _operands: Any, wanted: list[bool], call: Any) -> list[Value]:
+
+def _rule(g: Any, out: Any, _operands: Any, wanted: list[bool], call: CustomCall) -> list[Value]:
     """The joint rule of every custom op. The values that it reads are in `call`."""
-    trace = current_trace()
-    if type(call) is SmallCall:
-        if not isinstance(g, Array) and not trace:
-            return call.backward(g, wanted)
-        call = call.in_full()
-    gradients = [g.get(at) for at in range(call.output_count)] if call.several else [g]
-    if any(isinstance(each, Array) for each in gradients):
-        if trace:
-            trace.give_up(f"it differentiates {call.name}.backward, which may read any state")
-        return tracked_backward(call, gradients, wanted, _operands, out if call.several else [out])
+    trace = state.trace if active_traces else None
+    gradients = list(map(g.get, range(call.output_count))) if call.several else [g]
+    for each in gradients:
+        if isinstance(each, Array):
+            if trace:
+                trace.give_up(f"it differentiates {call.name}.backward, which may read any state")
+            outputs = out if call.several else [out]
+            return tracked_backward(call, gradients, wanted, _operands, outputs)
     if trace:
         return trace.custom_backward(call, gradients, wanted)  # type: ignore[no-any-return]
     return run_backward(call, gradients, wanted)
@@ -53,7 +56,6 @@ def _rule(g: Any, out: Any, _operands: Any, wanted: list[bool], call: Any) -> li
 
 def _repeat(operands: Sequence[Value], call: CustomCall) -> Value:
     """Make a recorded call again on other operands, and leave its instance and aux alone."""
-    call = call.in_full()
     count = len(operands) - len(call.updated_aux)
     inputs = [each if isinstance(each, Array) else np.copy(each) for each in operands[:count]]
     if any(each.dtype in (np.float16, np.float32, np.complex64) for each in call.output_specs):
@@ -94,56 +96,65 @@ def invoke(instance: "Custom", args: tuple[Any, ...], kwargs: dict[str, Any]) ->
 
 
 def _invoke(instance: "Custom", args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    finished = None
-    if not kwargs and instance._call_type.kind == "Function":
-        result = record_small_call(instance, args)
-        if isinstance(result, Array):
-            return result
-        finished = result
     arguments, options, aux_count = instance._call_type.arrange(instance, args, kwargs)
-    positions = [at for at, each in enumerate(arguments) if is_operand(each)]
-    operands = [arguments[at] for at in positions]
-    values = list(map(raw, operands))
-    wraps = any(isinstance(each, Array) for each in operands)
-    if wraps:
-        values = on_one_device(operands, values)
-    parents: Parents = tuple([getattr(each, "_node", None) for each in operands])
-    if aux_count:
-        parents = parents[:-aux_count] + (None,) * aux_count
+    raw_args, positions, values, nodes = [*arguments], [], [], []
+    usual = not aux_count  # only `wb.Array`s on the host, none of which has lost its history
+    for at, each in enumerate(arguments):
+        if type(each) in IMMUTABLE:
+            continue
+        if type(each) is Array or is_operand(each):
+            node = getattr(each, "_node", None)
+            value = raw_args[at] = getattr(each, "_value", each)
+            if value is each or type(value) not in _ON_HOST or type(node) is Lost:
+                usual = False
+            positions.append(at)
+            values.append(value)
+            nodes.append(node)
+        elif not is_fixed(each):
+            raw_args[at] = _constant(instance, each)
+    if options:
+        options = _constant(instance, options)
+    recording, parents, wraps = state.recording, tuple(nodes), bool(positions)
+    if not usual:
+        operands = list(map(arguments.__getitem__, positions))
+        wraps, values, parents = _settled(operands, values, parents, aux_count)
+        for at, value in zip(positions, values, strict=True):
+            raw_args[at] = value
 
-    recording = state.recording
-    if recording is not None:
-        parents = usable(parents, recording)
-    tracked = any(parents)
-    if tracked and recording is not None:
-        values = [
-            value if isinstance(operand, Array) else snapshot(value)
-            for operand, value in zip(operands, values, strict=True)
-        ]
-    raw_args = list(arguments)
-    for at, value in zip(positions, values, strict=True):
-        raw_args[at] = value
-    if options or len(positions) < len(raw_args):
-        raw_args = [
-            x if at in positions else _constant(instance, x) for at, x in enumerate(raw_args)
-        ]
-        options = {name: _constant(instance, each) for name, each in options.items()}
-
-    outputs, call = run_forward(instance, raw_args, state.training, options, positions, finished)
+    caller = recording.frame if recording is not None else None
+    if active_traces or caller is not _getframe(3):
+        caller = None  # it is not the frame of the latest op, so it has to be looked for
+    outputs, call = run_forward(instance, raw_args, state.training, options, positions, caller)
     if aux_count:
         _store_aux(operands[-aux_count:], values[-aux_count:], call.updated_aux)
     if not wraps:
         return tuple(outputs) if call.several else outputs[0]
 
     node = None
-    if tracked and any(map(is_differentiable, outputs)):
-        if recording is None:
-            node = unrecorded(parents)
-        else:
+    if any(parents) and (outputs[0].dtype.kind == "f" or any(map(is_differentiable, outputs))):
+        if recording is not None:
             return record(recording, call, values, outputs, parents)
-    for operand in operands:
-        note_exit(EXITS["call"], operand)
+        node = unrecorded(parents)
+    for at in positions:
+        note_exit(EXITS["call"], arguments[at])
     return wrap_outputs(tuple(outputs), node) if call.several else Array.wrap(outputs[0], node)
+
+
+def _settled(
+    operands: list[Value], values: list[Value], parents: Parents, aux_count: int
+) -> tuple[bool, list[Value], Parents]:
+    """Whether any operand is a `wb.Array`, and the values and parents to record."""
+    wraps = any([isinstance(each, Array) for each in operands])  # noqa: C419
+    if wraps:
+        values = on_one_device(operands, values)
+    if aux_count:
+        parents = parents[:-aux_count] + (None,) * aux_count
+    recording = state.recording
+    if recording is not None and any(parents := usable(parents, recording)):
+        for at, operand in enumerate(operands):
+            if not isinstance(operand, Array):
+                values[at] = snapshot(values[at])
+    return wraps, values, parents
 
 
 def is_operand(value: Any) -> bool:
@@ -184,21 +195,29 @@ def record(
     outputs: list[Value],
     parents: Parents,
 ) -> Any:
-    read = [each.index for each in call.kept if each.origin is Origin.OUTPUT]
-    op = call.cls._ops[bool(read)]
-    nbytes = sum([each.nbytes for each in (call, *values, *outputs)])
+    op, nbytes = call.cls._ops[call.reads_output], call.nbytes
+    for each in values + outputs:
+        nbytes += each.nbytes
     if not call.several:
-        node = recording.add(op, outputs[0], (*values, call), parents, nbytes, 4)
+        node = recording.add(op, outputs[0], (*values, call), parents, nbytes, 5)
         return Array.wrap(outputs[0], node)
     kept = outputs
-    if read and recording.log.open is None:  # do not hold one output for the sake of another
-        kept = [
-            each if at in read else np.broadcast_to(np.zeros_like(each, shape=()), each.shape)
-            for at, each in enumerate(outputs)
-        ]
+    if call.reads_output and recording.log.open is None:
+        kept = _only_those_read(call, outputs)
     return op.record_several(
         recording, outputs, op, Outputs(kept), (*values, call), parents, nbytes
     )
+
+
+def _only_those_read(call: CustomCall, outputs: list[Value]) -> list[Value]:
+    """Do not hold one large output for the sake of another."""
+    read = [each.index for each in call.kept if each.origin == attributes.OUTPUT]
+    return [
+        each
+        if at in read or each.nbytes <= SMALL_BYTES
+        else np.broadcast_to(np.zeros_like(each, shape=()), each.shape)
+        for at, each in enumerate(outputs)
+    ]
 
 
 def _record_several(recording: Recording, outputs: list[Value], *entry: Any) -> tuple[Array, ...]:

@@ -9,12 +9,14 @@ from workbench.core import devices, modes
 from workbench.core.array import Array, public_gradient, raw
 from workbench.core.errors import ConversionError, GraphError, UnsupportedError
 from workbench.core.node import Node
-from workbench.core.op import Op, Value
+from workbench.core.op import Kind, Op, Value
 from workbench.core.sites import Source
 from workbench.core.trees import Path, path_name
-from workbench.custom.buffers import Origin, Received, is_array
-from workbench.custom.call import CustomCall, as_saved, shares_from, with_zeros
-from workbench.custom.withheld import Withheld
+from workbench.custom.attributes import INPUT, OTHER, OUTPUT, Present, Saved
+from workbench.custom.buffers import is_array
+from workbench.custom.call import CustomCall, as_saved, shares_from, zeros_for
+from workbench.custom.checks import Withheld
+from workbench.custom.probes import Probe, constant_ids
 
 
 def _refuse(_g: Value, _out: Value, _inputs: Any, _wanted: Any, _value: Any, why: str) -> NoReturn:
@@ -32,6 +34,28 @@ UNRECORDED = Op(
 )
 
 
+def _checked(
+    g: Value, _out: Value, _operands: Any, wanted: list[bool], probe: Probe, input_count: int
+) -> list[Value]:
+    if any(wanted[1 : 1 + input_count]):
+        probe.require_no_hidden_state()
+    elif any(wanted[1:]):  # for the gradients alone, which is how `wb.jvp` transposes a backward
+        probe.require_linear()
+    return [g] + [None] * (len(wanted) - 1)
+
+
+# Hands on a result of `backward`. Its other operands are the call's tracked inputs and gradients,
+# so it learns what that result is differentiated for, even where the recording shows no path.
+CHECKED = Op(
+    "checked_gradient",
+    lambda operands, _probe, _input_count: operands[0],
+    joint=_checked,
+    kind=Kind.SUBGRAPH,
+    formulas=("{g} for the gradient itself, once backward has passed its checks",),
+    listed=False,
+)
+
+
 def tracked_backward(
     call: CustomCall,
     gradients: Sequence[Value],
@@ -42,47 +66,73 @@ def tracked_backward(
     """Like `run_backward`, but recorded. `operands` and `outputs` are as the engine gives them."""
     recording = modes.state.recording
     assert recording is not None
-    if "item" in getattr(getattr(call.cls.backward, "__code__", None), "co_names", ()):
-        raise UnsupportedError(
-            f"{call.name}.backward cannot be differentiated, because .item() makes a number that "
-            "has no history. Compute with the array itself, or use int(...) for an index."
-        )
     # An operand that was not kept has its node for a stand-in.
     histories = [each._node if isinstance(each, Array) else each for each in operands]
-    parents = tuple([each if isinstance(each, Node) else None for each in histories])
+    parents = [each if isinstance(each, Node) else None for each in histories]
+    inputs = tuple(filter(None, parents))
+    constants = constant_ids(call)
 
-    def present(saved: Received, path: Path) -> Any:
+    def present(saved: Saved, path: Path) -> Any:
         value = saved.value
-        if saved.origin is Origin.INPUT and parents[saved.index] is not None:
+        if saved.origin == INPUT and parents[saved.index] is not None:
             return Array.wrap(value, parents[saved.index])
-        if saved.origin is Origin.OUTPUT and outputs[saved.index]._node is not None:
+        if saved.origin == OUTPUT and outputs[saved.index]._node is not None:
             return Array.wrap(value, outputs[saved.index]._node)
-        if saved.origin is not Origin.COMPUTED or _is_discrete(value):
+        if saved.origin != OTHER or saved.index in constants or _is_discrete(value):
             return as_saved(saved)
         why = _why_not(call, path)
         if isinstance(value, float | complex | np.inexact):
             value = devices.move(np.asarray(value), call.device or "cpu")
         elif not is_array(value):
             return Withheld(why, value)
-        args = [parent or spec for parent, spec in zip(parents, call.input_specs, strict=True)]
-        node = recording.add(UNRECORDED, value, (*args, value, why), parents, value.nbytes)
+        node = recording.add(UNRECORDED, value, (*inputs, value, why), inputs, value.nbytes)
         return Array.wrap(value, node)
 
     # Handles of its own, which `backward` cannot rebind for the engine by writing to them.
     given = [
-        public_gradient(Array.wrap(raw(g), getattr(g, "_node", None)))
-        for g in with_zeros(call, gradients)
+        Array.wrap(zeros_for(call, spec) if g is None else raw(g), getattr(g, "_node", None))
+        for g, spec in zip(gradients, call.output_specs, strict=True)
     ]
+    sources = (*inputs, *filter(None, [g._node for g in given]))
+    shares = _recorded_shares(call, list(map(public_gradient, given)), wanted, present)
+    probe = Probe(
+        call,
+        [each._value if isinstance(each, Array) else None for each in operands],
+        [each is not None for each in parents],
+        list(map(raw, gradients)),
+        list(map(raw, shares)),
+    )
+
+    def checked(share: Value) -> Array:
+        value, node = raw(share), getattr(share, "_node", None)
+        args = (value, *sources, probe, len(inputs))
+        return Array.wrap(
+            value, recording.add(CHECKED, value, args, (node, *sources), value.nbytes)
+        )
+
+    return [None if share is None else checked(share) for share in shares]
+
+
+def _recorded_shares(
+    call: CustomCall, gradients: list[Value], wanted: Sequence[bool], present: Present
+) -> list[Value]:
+    state, outer = modes.state, modes.state.exits_forbidden
     with modes.Scope(None, call.training):
         try:
-            shares = shares_from(call, given, wanted, present)
+            state.exits_forbidden = (
+                f"{call.name}.backward cannot be differentiated, because .item() and .numpy() give "
+                "values that have no history. Compute with the array itself, use int(...) for an "
+                "index, or call .detach() first if no derivative should pass."
+            )
+            return shares_from(call, gradients, wanted, present, tracked=True)
         except (ConversionError, UnsupportedError) as error:
             error.add_note(
                 f"For a higher derivative or wb.jvp, {call.name}.backward runs on tracked arrays. "
                 "Write it in NumPy, and wrap any other library's call in a wb.Function of its own."
             )
             raise
-    return [Array.wrap(x._value, x._node) if isinstance(x, Array) else x for x in shares]
+        finally:
+            state.exits_forbidden = outer
 
 
 def _is_discrete(value: Any) -> bool:
