@@ -218,3 +218,71 @@ def test_array_of_scalars():
     lost = wb.variable(1.0) * 2
     with wb.record(), pytest.raises(wb.GraphError, match="recording was off"):
         np.array([lost, 1.0])
+
+
+def added_to(buffer, x):
+    buffer += x.sum()
+    return buffer
+
+
+COURSE_LINES = [
+    lambda np, x: np.r_[x, 1, 0:2, [x[0], 5]],
+    lambda np, x: np.r_["0,2", x, x * x],
+    lambda np, x: np.c_[x, np.ones(3), x * x],
+    lambda np, x: np.vectorize(lambda z, k: z * k if z > 1 else -z)(x, k=[[1], [2]]),
+    lambda np, x: np.vectorize(lambda z: (z * x[0], z))([1.0, 2.0])[0],
+    lambda np, x: np.float64(x) * np.double([x[0]]) * np.int32(x),
+    lambda np, x: np.fromiter((z * z for z in x), float, 2),
+    lambda np, x: np.fromfunction(lambda i: added_to(i, x), (3,)),
+    lambda np, x: np.apply_along_axis(lambda row: row * x, 0, numpy.ones((3, 2))),
+    lambda np, x: np.piecewise(numpy.arange(2.0), [numpy.arange(2) > 0], [lambda t: t * x[0], 1]),
+    lambda np, x: sum(i * z for (i,), z in np.ndenumerate(x)),
+    lambda np, x: np.polynomial.polynomial.polyval(x, x),
+    lambda np, x: np.polynomial.polynomial.polyder(x),
+    lambda np, x: np.polynomial.polynomial.polyvander(x, 2),
+    lambda np, x: np.polynomial.legendre.legval(0.2, x),
+    lambda np, x: np.random.RandomState(0).normal(x, x[1]),
+    lambda np, x: np.random.RandomState(0).rayleigh(x),
+    lambda np, x: added_to(np.random.RandomState(0).randn(3), x),
+    lambda np, x: added_to(np.mgrid[0:3.0], x),
+    lambda np, x: added_to(np.ogrid[0:3.0, 0:2.0][0], x),
+    lambda np, x: added_to(np.hanning(3), x),
+    lambda np, x: added_to(np.exp(numpy.ones(2)), x),
+    lambda np, x: added_to(np.concatenate([[1.0], [2.0]]), x),
+    lambda np, x: added_to(np.linalg.inv(numpy.eye(2)), x),
+]
+
+
+@pytest.mark.parametrize("line", COURSE_LINES)
+def test_other_ways_to_build_an_array(line):
+    x = numpy.array([0.3, 1.2, 2.5])
+    value, slope = wb.value_and_grad(lambda x: np.sum(line(np, x) ** 2))(x)
+
+    def plain(x):
+        return numpy.sum(line(numpy, x) ** 2)
+
+    assert_allclose(value, plain(x))
+    assert_allclose(
+        slope, [(plain(x + h) - plain(x - h)) / 2e-6 for h in 1e-6 * numpy.eye(3)], atol=1e-5
+    )
+
+
+def test_number_types_convert_and_are_still_types():
+    def f(x):
+        y = np.float32(x)
+        assert y.dtype == np.float32 and y.dtype.type == np.float32 != np.float64
+        assert np.zeros(1, np.float32).dtype.type is type(np.float32(1)) is numpy.float32
+        assert isinstance(numpy.float32(1), np.float32) and np.issubdtype(y.dtype, np.float32)
+        assert np.finfo(np.float32).bits == 32 and np.sum(x, dtype=np.float32).dtype == "f4"
+        return y * y
+
+    cached = wb.cached(lambda x: x.astype(np.float32) * np.float32(x))
+    assert [wb.grad(f)(3.0), wb.grad(cached)(3.0), wb.grad(cached)(4.0)] == [6, 6, 8]
+
+
+def test_random_state_keeps_numpys_stream():
+    ours, theirs = np.random.RandomState(1), numpy.random.RandomState(1)
+    assert isinstance(theirs, np.random.RandomState) and ours.randn() == theirs.randn()
+    assert pickle.loads(pickle.dumps(ours)).randn() == theirs.randn()
+    ours.seed(2)
+    assert ours.randn() == numpy.random.RandomState(2).randn()

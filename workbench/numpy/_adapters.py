@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from workbench.core import devices
 from workbench.core.array import Array
 from workbench.core.dispatch import as_array, contains_array
 from workbench.core.modes import current_trace, state
@@ -33,6 +34,36 @@ _TAKE_NO_DATA_LISTS = frozenset(
 def wrapping() -> bool:
     """Whether `workbench.numpy` differs from NumPy at this moment."""
     return state.recording is not None or current_trace() is not None
+
+
+def adopt(fresh: Any) -> Any:
+    """A `wb.Array` around a numeric array that nobody else has. Anything else is returned as is."""
+    if type(fresh) is not np.ndarray or fresh.dtype.kind not in "biufc":
+        return fresh
+    device = devices.default.device
+    return Array.wrap(fresh if device is None else devices.move(fresh, device))
+
+
+def adopt_unless_shared(result: Any, args: Any) -> Any:
+    """Where NumPy returns its argument's memory, writes must go on reaching that argument."""
+    if type(result) is not np.ndarray:
+        return result
+    for each in args:
+        if isinstance(each, np.ndarray):
+            if result is each or np.may_share_memory(result, each):
+                return result
+        elif not (each is None or np.isscalar(each) or isinstance(each, _NEVER_SHARED)):
+            return result
+    return adopt(result)
+
+
+_NEVER_SHARED = (list, tuple, range, type, np.dtype)
+
+
+def computed(result: Any, args: Any) -> Any:
+    """Floats that NumPy made from plain arrays may become a buffer too. Indices stay plain."""
+    is_buffer = type(result) is np.ndarray and result.dtype.kind in "fc" and result.flags.writeable
+    return adopt_unless_shared(result, args) if is_buffer and wrapping() else result
 
 
 class StandIn(functools.partial[Any]):
@@ -93,7 +124,10 @@ def accepting_lists(function: Function, convert: Function = stacked) -> Function
         for argument in (*args, *kwargs.values()) if kwargs else args:
             if type(argument) in _SEQUENCES and wrapping() and contains_array(argument):
                 return as_one_node(args, kwargs)
-        return function(*args, **kwargs)
+        result = function(*args, **kwargs)
+        if type(result) is not np.ndarray or "out" in kwargs:
+            return result
+        return computed(result, (*args, *kwargs.values()))
 
     return call
 
@@ -108,7 +142,7 @@ def _ufunc_call(ufunc: Any) -> Function:
             if type(x) is Array:
                 return UFUNCS[ufunc](x, 3)
             if type(x) not in _SEQUENCES:
-                return ufunc(x)
+                return computed(ufunc(x), ())
         return general(*args, **kwargs)
 
     return unary if ufunc.nin == 1 and ufunc in UFUNCS else general

@@ -1,41 +1,23 @@
 """NumPy's constructors, returning `wb.Array`s while recording so that tracked values fit in."""
 
+import itertools
 from typing import Any
 
 import numpy as np
 
-from workbench.core import devices
 from workbench.core.array import Array, raw
 from workbench.core.dispatch import SCALARS, as_array, contains_array
 from workbench.core.modes import active_traces, state
 from workbench.core.node import Lost
 from workbench.core.op import Kind, Op, Value
 from workbench.core.protocols import one_call
-from workbench.numpy._adapters import Function, accepting_lists, wrapping
-
-
-def adopt(fresh: Any) -> Any:
-    """A `wb.Array` around a numeric array that nobody else has. Anything else is returned as is."""
-    if type(fresh) is not np.ndarray or fresh.dtype.kind not in "biufc":
-        return fresh
-    device = devices.default.device
-    return Array.wrap(fresh if device is None else devices.move(fresh, device))
-
-
-def _adopt_unless_shared(result: Any, args: Any) -> Any:
-    """Where NumPy returns its argument's memory, writes must go on reaching that argument."""
-    if type(result) is not np.ndarray:
-        return result
-    for each in args:
-        if isinstance(each, np.ndarray):
-            if result is each or np.may_share_memory(result, each):
-                return result
-        elif not (each is None or np.isscalar(each) or isinstance(each, _NEVER_SHARED)):
-            return result
-    return adopt(result)
-
-
-_NEVER_SHARED = (list, tuple, range, type, np.dtype)
+from workbench.numpy._adapters import (
+    Function,
+    accepting_lists,
+    adopt,
+    adopt_unless_shared,
+    wrapping,
+)
 
 
 def _fresh(function: Function) -> Function:
@@ -69,8 +51,8 @@ def _maybe_shared(function: Function) -> Function:
             return function(*args, **kwargs)
         result, given = with_lists(*args, **kwargs), (*args, *kwargs.values())
         if type(result) is tuple:
-            return tuple([_adopt_unless_shared(each, given) for each in result])
-        return _adopt_unless_shared(result, given)
+            return tuple([adopt_unless_shared(each, given) for each in result])
+        return adopt_unless_shared(result, given)
 
     return construct
 
@@ -115,7 +97,7 @@ def _converter(function: Function, **defaults: Any) -> Function:
             return convert(*args, **(defaults | kwargs))
         if plain and kwargs.get("copy", True):
             return plain(*args, **kwargs)
-        return _adopt_unless_shared(function(*args, **kwargs), args[:1])
+        return adopt_unless_shared(function(*args, **kwargs), args[:1])
 
     return construct
 
@@ -199,6 +181,15 @@ def arange(*args: Any, **kwargs: Any) -> Any:
     return adopt(np.arange(*map(number, args), **{k: number(v) for k, v in kwargs.items()}))
 
 
+def fromiter(iter: Any, dtype: Any, count: int = -1, **options: Any) -> Any:
+    if not wrapping():
+        return np.fromiter(iter, dtype, count, **options)
+    items = list(itertools.islice(iter, None if count < 0 else count))
+    if contains_array(items) and len(items) >= count and _is_numeric(np.dtype(dtype).base):
+        return array(items, np.dtype(dtype).base)
+    return adopt(np.fromiter(items, dtype, count, **options))
+
+
 def isscalar(element: Any) -> bool:
     return np.isscalar(raw(element) if wrapping() else element)
 
@@ -214,7 +205,7 @@ class _ArrayCheck(type):
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
         if cls is not AnyArray:
             return super().__call__(*args, **kwargs)
-        return _adopt_unless_shared(np.ndarray(*args, **kwargs), (*args, *kwargs.values()))
+        return adopt_unless_shared(np.ndarray(*args, **kwargs), (*args, *kwargs.values()))
 
 
 class AnyArray(np.ndarray[Any, Any], metaclass=_ArrayCheck):
@@ -225,9 +216,10 @@ def _each(adapter: Function, names: str) -> dict[str, Function]:
     return {name: adapter(getattr(np, name)) for name in names.split()}
 
 
-_WRITTEN_OUT: list[Any] = [array, arange, full, full_like, isscalar]
+_WRITTEN_OUT: list[Any] = [array, arange, fromiter, full, full_like, isscalar]
 REPLACEMENTS: dict[str, Function] = {
-    **_each(_from_sizes, "zeros ones empty eye identity tri indices fromiter"),
+    **_each(_from_sizes, "zeros ones empty eye identity tri indices"),
+    **_each(_from_sizes, "bartlett blackman hamming hanning kaiser loadtxt genfromtxt fromstring"),
     **_each(_fresh, "zeros_like ones_like empty_like copy linspace logspace geomspace"),
     **_each(_fresh, "diagflat tril triu vander tile repeat"),
     **_each(_maybe_shared, "diag meshgrid atleast_1d atleast_2d atleast_3d"),

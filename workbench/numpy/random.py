@@ -15,8 +15,7 @@ from workbench.core.dispatch import as_array, contains_array
 from workbench.core.op import Value
 from workbench.core.protocols import one_call
 from workbench.core.trees import map_leaves
-from workbench.numpy._adapters import Function, mirror, wrapping
-from workbench.numpy._constructors import adopt
+from workbench.numpy._adapters import Function, adopt, mirror, wrapping
 from workbench.ops.joining import along
 from workbench.random import NOT_NEGATIVE, shape_of_draw
 
@@ -43,6 +42,11 @@ def _uniform(source: Any, low: Any = 0.0, high: Any = 1.0, size: Any = None) -> 
 def _exponential(source: Any, scale: Any = 1.0, size: Any = None) -> Value:
     scale = NOT_NEGATIVE(as_array(scale), "scale")
     return scale * source.exponential(size=shape_of_draw(size, scale))[()]
+
+
+def _rayleigh(source: Any, scale: Any = 1.0, size: Any = None) -> Value:
+    scale = NOT_NEGATIVE(as_array(scale), "scale")
+    return scale * source.rayleigh(size=shape_of_draw(size, scale))[()]
 
 
 def _lognormal(source: Any, mean: Any = 0.0, sigma: Any = 1.0, size: Any = None) -> Value:
@@ -94,6 +98,7 @@ _WITH_ARRAYS: dict[str, Function] = {
     },
     "uniform": _uniform,
     "exponential": _exponential,
+    "rayleigh": _rayleigh,
     "lognormal": _lognormal,
     "choice": _choice,
     "permutation": _permutation,
@@ -118,10 +123,11 @@ def _adapted(name: str) -> Function:
     return draw
 
 
+_NOT_DRAWS = ("seed", "get_state", "set_state", "bit_generator", "spawn")
 _draws = {
     name: functools.partial(_adapted(name), np.random)
     for name in np.random.__all__
-    if hasattr(np.random.RandomState, name) and name not in ("seed", "get_state", "set_state")
+    if hasattr(np.random.RandomState, name) and name not in _NOT_DRAWS
 }
 globals().update(mirror(np.random, __name__, _draws))
 __all__ = np.random.__all__
@@ -129,7 +135,8 @@ __all__ = np.random.__all__
 
 class _GeneratorCheck(type):
     def __instancecheck__(cls, instance: Any) -> bool:
-        return type.__instancecheck__(np.random.Generator if cls is Generator else cls, instance)
+        is_ours = cls in (Generator, RandomState)
+        return type.__instancecheck__(cls.__mro__[1] if is_ours else cls, instance)
 
 
 class Generator(np.random.Generator, metaclass=_GeneratorCheck):
@@ -144,19 +151,34 @@ class Generator(np.random.Generator, metaclass=_GeneratorCheck):
         return type(self), (self.bit_generator,)
 
 
-def _method(name: str) -> Function:
-    draw = _adapted(name)
+class RandomState(np.random.RandomState, metaclass=_GeneratorCheck):
+    """NumPy's RandomState, with draws that accept tracked values."""
 
-    @functools.wraps(getattr(np.random.Generator, name))
-    def method(self: Generator, *args: Any, **kwargs: Any) -> Any:
+    def __init__(self, seed: Any = None) -> None:
+        self._plain = np.random.RandomState(seed)  # it alone has the spare normal number
+        super().__init__(self._plain._bit_generator)
+
+    def __reduce__(self) -> Any:
+        return type(self), (), self.get_state(legacy=False)
+
+    def __setstate__(self, state: Any) -> None:
+        self.set_state(state)
+
+
+def _method(owner: type, name: str) -> Function:
+    draw = getattr(owner, name) if name in _NOT_DRAWS else _adapted(name)
+
+    @functools.wraps(getattr(owner, name))
+    def method(self: Any, *args: Any, **kwargs: Any) -> Any:
         return draw(self._plain, *args, **kwargs)
 
     return method
 
 
-for _name in vars(np.random.Generator):
-    if not _name.startswith("_") and _name not in ("bit_generator", "spawn"):
-        setattr(Generator, _name, _method(_name))
+for _class in (Generator, RandomState):
+    for _name in vars(_class.__mro__[1]):
+        if not _name.startswith("_") and _name not in ("bit_generator", "spawn"):
+            setattr(_class, _name, _method(_class.__mro__[1], _name))
 
 
 def default_rng(seed: Any = None) -> Generator:
