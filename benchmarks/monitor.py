@@ -9,8 +9,9 @@ import numpy as np
 
 import workbench as wb
 
-STEPS, ROUNDS, INTERVAL = 200, 25, 50
+STEPS, ROUNDS, INTERVAL = 1000, 5, 50
 TARGET_PERCENT = 10
+EVERY_OP = ("interval=1", "empty callback")
 
 
 def training_step(cached: str) -> Callable[[], None]:
@@ -43,11 +44,12 @@ def step_seconds(step: Callable[[], None], settings: dict[str, Any]) -> dict[str
     best = dict.fromkeys(settings, np.inf)
     for _ in range(ROUNDS):
         for name, setting in settings.items():
-            with setting:
-                start = time.thread_time()
-                for _ in range(STEPS):
+            steps = STEPS // 10 if name in EVERY_OP else STEPS
+            start = time.thread_time()
+            with setting:  # leaving it is timed too, for that may finish the statistics
+                for _ in range(steps):
                     step()
-                best[name] = min(best[name], (time.thread_time() - start) / STEPS)
+            best[name] = min(best[name], (time.thread_time() - start) / steps)
     return best
 
 

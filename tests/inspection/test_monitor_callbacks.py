@@ -6,6 +6,7 @@ import weakref
 
 import numpy as np
 import pytest
+import scipy.sparse
 
 import workbench as wb
 from workbench.core import modes
@@ -95,6 +96,13 @@ def test_composed_and_custom_calls_fire_once():
     ]
     assert [e.name for e in only(events, op="Halves", phase="backward")] == ["quarter", "half"]
     assert len(only(events, op="var", phase="backward")) == 1
+
+
+def test_sparse_matrices_and_dtypes_are_not_inputs():
+    x, matrix, events = wb.variable(X), wb.array(scipy.sparse.csr_array(np.eye(3))), []
+    with wb.monitor(events.append, monitor_all=True):
+        np.sum(matrix @ x, dtype=np.float32)
+    assert [e.value.shape for e in events] == [(3,), (3,), (3,), ()]
 
 
 def test_names_are_stable_and_marks_count():

@@ -43,13 +43,14 @@ class Watch(dict[Listener, Origin]):
             observer.settle()
 
 
+def _is_dense_array(data: Any) -> bool:
+    if isinstance(data, Array):
+        return data.storage == "dense"
+    return isinstance(getattr(data, "strides", None), tuple) and data.dtype.kind in "biufc"
+
+
 def _dense_arrays(tree: Any) -> list[Value]:
-    return [
-        each
-        for each in leaves(tree)
-        if getattr(each, "storage", None) == "dense"
-        or (hasattr(each, "strides") and each.dtype.kind in "biufc")
-    ]
+    return list(filter(_is_dense_array, leaves(tree)))
 
 
 def _recorded(array: Value) -> Node | None:

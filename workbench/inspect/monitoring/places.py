@@ -114,8 +114,7 @@ class Places:
         self._recording = Recording(_COUNTING)
         self._root = Scope(None, None, None, 0)
         self._tallies: dict[tuple[int, CodeLoop], tuple[Scope, _Tally]] = {}
-        self._call: Call | None = None
-        self._entry: tuple[Scope, Site | None] = (self._root, None)
+        self._entries: dict[Call, tuple[Scope, Site | None]] = {}  # the stack, outermost first
         self.declared: list[Declared] = []
 
     def invocation(self) -> Call:
@@ -125,27 +124,27 @@ class Places:
         return self.at(*self._recording.site(0))
 
     def at(self, call: Call, offset: int) -> Place:
-        if call is not self._call:  # while it runs, its callers stand still
-            self._call, self._entry = call, self._enter(call)
-        scope, naming = self._entry
+        scope, naming = self._enter(call)
         site = site_at(call.code, offset)
         scope, _is_in_declared_loop = self._inside(scope, call, offset, None)
         return Place(scope, site, naming if naming and site.is_returned else site)
 
     def _enter(self, innermost: Call) -> tuple[Scope, Site | None]:
         """A call's scope, and the site that names what it returns."""
-        callees, call = [], innermost
-        while call.caller is not None:
+        entries, callees, call = self._entries, [], innermost
+        while call not in entries and call.caller is not None:
             callees.append(call)
             call = call.caller
-        scope, naming = self._root, None
+        while entries and next(reversed(entries)) is not call:
+            entries.popitem()
+        scope, naming = entries.setdefault(call, (self._root, None))
         for callee in reversed(callees):
             invocation, site = invocation_of(callee), site_at(call.code, callee.offset)
             scope, is_body = self._inside(scope, call, callee.offset, invocation)
             naming = None if is_body else naming if naming and site.is_returned else site
             if not is_body and callee.code.co_name not in _COMPREHENSIONS:
                 scope = scope.call(invocation)
-            call = callee
+            call, entries[callee] = callee, (scope, naming)
         return scope, naming
 
     def _inside(self, scope: Scope, call: Call, offset: int, callee: object) -> tuple[Scope, bool]:

@@ -20,8 +20,7 @@ def report(
 ) -> dict[str, Any]:
     """The names that contain each word of `query`, with the histograms of the `chosen` one."""
     words = query.lower().split()
-    with monitor.lock:
-        everything = list(monitor.series.values())
+    with monitor.reading(whole_steps=True) as everything:
         matching = [each for each in everything if _has(words, each.name, each.origin.op)]
         shown = matching[:MOST_LINES]
         arrays = [each for each in shown if each.shape] or shown

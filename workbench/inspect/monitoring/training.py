@@ -24,6 +24,10 @@ MOST_SERIES = 200
 MOST_LOGGED = 1000
 # A step that outgrows these, as one with no backward pass may, is summarised in parts.
 _MOST_POOLED_ARRAYS, _MOST_POOLED_BYTES = 20_000, 64 << 20
+# Small steps are summarised several at a time, which is quicker: the code is then in the cache.
+_BATCH_ARRAYS, _BATCH_BYTES = 256, 1 << 20
+
+_Pool = dict[tuple[Series, str], list[Value]]
 
 
 class NotFiniteError(WorkbenchError, FloatingPointError):
@@ -84,7 +88,8 @@ class Monitor:
         self.log: deque[tuple[Series, str, Sample]] = deque(maxlen=MOST_LOGGED)
         self.lock = threading.RLock()
         self.watchers: list[Callable[[], None]] = []  # called when there is more to show
-        self._pool: dict[tuple[Series, str], list[Value]] = {}
+        self._pool: _Pool = {}
+        self._waiting: list[tuple[int, _Pool]] = []
         self._pooled_arrays = self._pooled_bytes = 0
         self._in_backward = False
 
@@ -169,33 +174,43 @@ class Monitor:
             self.step += 1
             return
         with self.lock:
-            self._summarise()
+            self._close_pool()
             self.step += 1
+            if self._pooled_arrays > _BATCH_ARRAYS or self._pooled_bytes > _BATCH_BYTES:
+                self._summarise()
         self._notify()
 
     def flush(self) -> None:
         """Summarise the step so far."""
         with self.lock:
+            self._close_pool()
             self._summarise()
         self._notify()
 
+    def _close_pool(self) -> None:
+        self._waiting.append((self.step, self._pool))
+        self._pool = {}
+
     def _summarise(self) -> None:
-        pool, self._pool = self._pool, {}
+        waiting, self._waiting = self._waiting, []
         self._pooled_arrays = self._pooled_bytes = 0
         with np.errstate(all="ignore"):
-            for (series, phase), arrays in pool.items():
-                sample = summarise(self.step, arrays, self._extra)
-                series.tracks[phase].add(sample)
-                self.log.append((series, phase, sample))
+            for step, pool in waiting:
+                for (series, phase), arrays in pool.items():
+                    sample = summarise(step, arrays, self._extra)
+                    series.tracks[phase].add(sample)
+                    self.log.append((series, phase, sample))
 
     def _notify(self) -> None:
         for watcher in list(self.watchers):
             watcher()
 
     @contextmanager
-    def reading(self) -> Iterator[list[Series]]:
-        """All that has been seen, held still."""
+    def reading(self, whole_steps: bool = False) -> Iterator[list[Series]]:
+        """All that has been seen, held still. With `whole_steps`, not the step under way."""
         with self.lock:
+            if not whole_steps:
+                self._close_pool()
             self._summarise()
             yield list(self.series.values())
 
