@@ -132,3 +132,30 @@ def test_the_charts_show_the_loop():
     assert_allclose(heat.images[0].get_array(), by_hand(6)[0].T)
     assert_allclose(shares.lines[0].get_ydata(), np.linalg.norm(by_hand(6)[1], axis=(1, 2)))
     assert_allclose(truncation.lines[0].get_ydata()[0], np.linalg.norm(by_hand(1)[1].sum(0) + 3))
+
+
+def test_looking_into_a_cached_loop_runs_a_custom_backward_only_for_gradients():
+    heads = []
+
+    class Double(wb.Function):
+        def forward(self, x):
+            return 2 * x
+
+        def backward(self, dy):
+            heads.append(dy)
+            return 2 * dy
+
+    def step(_x, h):
+        h = Double()(h)
+        return None, h
+
+    run = wb.cached(lambda h: wb.foreach(step, np.zeros(3), h)[1])
+    with wb.record() as tape:
+        loss = run(wb.variable(1.0))
+    loss.backward()
+    heads.clear()
+    (loop,) = tape.loops
+    assert (len(loop), loop.loops, loop.values("h").tolist(), heads) == (3, [], [2, 4, 8], [])
+    assert loop.grads("h").tolist() == [4, 2, 1]
+    assert [loop["h"].at(t).grad for t in range(3)] == [4, 2, 1]
+    assert len(heads) == 3

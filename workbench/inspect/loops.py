@@ -1,17 +1,19 @@
 """The loops of a tape as a reader sees them: Python's own, `foreach` and `while_loop`."""
 
 import ast
+import copy
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from workbench.cached.pulling import seeds_for
 from workbench.core.array import Array, history_of
-from workbench.core.backward import Seeds
+from workbench.core.backward import Seeds, backward_from
 from workbench.core.errors import GraphError
 from workbench.core.laps import DeclaredLoop
 from workbench.core.memory import budget
@@ -19,6 +21,7 @@ from workbench.core.node import Leaf, Node
 from workbench.core.op import Value
 from workbench.core.sites import Source
 from workbench.core.tape import Tape, jupyter
+from workbench.core.variables import backward_passes
 from workbench.core.versions import restored
 from workbench.inspect.body import Body
 from workbench.inspect.index import name_of
@@ -30,6 +33,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 Weight = Array | TapeNode | str
+GetView = Callable[[], TapeView]  # gives a loop's view, once it has run any backward that is due
 # By default `truncation` follows gradients through about this many iterations in all.
 _TRUNCATION_WORK = 20_000
 
@@ -79,8 +83,12 @@ class Position:
 
     def __init__(self, loop: "Loop", number: int, nodes: dict[int, Node]) -> None:
         self.number = number
-        self._view, self._length, self._nodes = loop._view, len(loop), nodes
+        self._get_view, self._length, self._nodes = loop._get_view, len(loop), nodes
         self._found = loop._found
+
+    @property
+    def _view(self) -> TapeView:
+        return self._get_view()
 
     def __repr__(self) -> str:
         return f"<Position {self.number}: {self.node.name or self.node.op}>"
@@ -115,6 +123,8 @@ class Position:
         if of not in ("value", "grad"):
             raise ValueError(f'Expected "value" or "grad", not {of!r}.')
         to_host = on_host if of == "value" else gradient_on_host
+        if of == "grad":
+            self._get_view()  # backward may be still to run
         arrays: list[Value] = [None] * self._length
         for number, node in self._nodes.items():
             held = getattr(node, of, None)
@@ -167,8 +177,13 @@ def _largest(table: Value) -> Value:
 class Loop:
     """One run of a loop, as the tape stood when it was asked for. Holding it holds its tape."""
 
-    def __init__(self, view: TapeView, found: FoundLoop) -> None:
-        self._view, self._found, self._index = view, found, view.index
+    def __init__(self, view: TapeView, found: FoundLoop, get_view: GetView | None = None) -> None:
+        self._bare_view, self._found, self._index = view, found, view.index
+        self._get_view = get_view or (lambda: view)
+
+    @property
+    def _view(self) -> TapeView:
+        return self._get_view()
 
     def __len__(self) -> int:
         return len(self._found.iterations)
@@ -228,7 +243,7 @@ class Loop:
 
     def loops_in(self, iteration: int) -> list["Loop"]:
         found = self._found.iterations[iteration]
-        return loops_among(self._view, found.loops, found.nodes, found)
+        return loops_among(self._bare_view, found.loops, found.nodes, found, self._get_view)
 
     def nodes(self, iteration: int) -> list[TapeNode]:
         """The ops of one iteration, with those of its inner loops."""
@@ -448,15 +463,42 @@ def _norm(array: Value) -> float:
 
 
 def loops_among(
-    view: TapeView, found: list[FoundLoop], nodes: list[Node], around: Iteration | None
+    view: TapeView,
+    found: list[FoundLoop],
+    nodes: list[Node],
+    around: Iteration | None,
+    get_view: GetView | None = None,
 ) -> list[Loop]:
     """`found`, and the loops in the cached calls among `nodes` that are directly in `around`."""
     starts = [
-        (next(each.nodes[0].order for each in loop.iterations if each.nodes), Loop(view, loop))
+        (
+            next(each.nodes[0].order for each in loop.iterations if each.nodes),
+            Loop(view, loop, get_view),
+        )
         for loop in found
     ]
     innermost = view.index.loop_tree.innermost
     for node in nodes:
         if getattr(node.op, "has_loops", False) and innermost.get(node) is around and node.args:
-            starts += [(node.order, loop) for loop in view.wrap(node).open().loops]
+            starts += [(node.order, loop) for loop in _loops_in_call(node)]
     return [loop for _start, loop in sorted(starts, key=lambda each: each[0])]
+
+
+def _loops_in_call(node: Node) -> list[Loop]:
+    """Its backward waits until gradients are asked for, as it may run the user's own code."""
+    assert node.args is not None
+    program = node.op.program  # type: ignore[attr-defined]
+    saved = copy.copy(node.args[-2])
+    heads, saved.heads = saved.heads, {}
+    tape, values = program.open(saved, node.parents)
+    seeds = seeds_for([values[symbol] for symbol in program.graph.outputs], heads)
+    view = tape._view
+
+    @cache
+    def after_backward() -> TapeView:
+        if seeds:
+            backward_from(seeds)
+            backward_passes.count[0] -= 1  # looking must not turn spent gradients into zeros
+        return view
+
+    return loops_among(view, view.index.loop_tree.loops, view.index.recorded, None, after_backward)
