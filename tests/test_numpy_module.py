@@ -246,6 +246,7 @@ COURSE_LINES = [
     lambda np, x: added_to(np.random.RandomState(0).randn(3), x),
     lambda np, x: added_to(np.mgrid[0:3.0], x),
     lambda np, x: added_to(np.ogrid[0:3.0, 0:2.0][0], x),
+    lambda np, x: added_to(np.block([[1.0, 2.0]]), x) * np.bool_(x[0]),
     lambda np, x: added_to(np.hanning(3), x),
     lambda np, x: added_to(np.exp(numpy.ones(2)), x),
     lambda np, x: added_to(np.concatenate([[1.0], [2.0]]), x),

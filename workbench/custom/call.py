@@ -16,7 +16,7 @@ from numpy import ndarray
 from workbench.core import devices
 from workbench.core.array import public_gradient, raw
 from workbench.core.modes import pop, push
-from workbench.core.node import Shaped, stand_in
+from workbench.core.node import Shaped
 from workbench.core.op import Value
 from workbench.core.sites import Source, user_frame
 from workbench.core.trees import Path, path_name
@@ -164,7 +164,9 @@ def run_forward(
         view = given[position] = read_only(value)
         others[position] = None
         ports[id(view)] = len(specs)
-        specs.append(stand_in(value))
+        spec = Shaped()
+        spec.shape, spec.dtype = value.shape, value.dtype
+        specs.append(spec)
     if not positions:
         call.device = None
     else:
@@ -173,10 +175,11 @@ def run_forward(
     attributes = call.attributes = Attributes()
     attributes.before, attributes.settings, attributes.saved = instance.__dict__.copy(), {}, {}
     own = object.__new__(cls)
-    for name, value in attributes.before.items():
-        own.__dict__[name] = value
-        if type(value) not in IMMUTABLE and not is_fixed(value):
-            attributes.settings[name] = Setting(value)
+    if attributes.before:
+        own.__dict__.update(attributes.before)
+        for name, value in attributes.before.items():
+            if not is_fixed(value):
+                attributes.settings[name] = Setting(value)
 
     push(None, False, training)
     try:
@@ -185,11 +188,13 @@ def run_forward(
             _capture(call, own.__dict__, ports, outputs)
         del own  # with the user's own references gone, counting them proves something
         call.output_specs = specs = []
-        for at in range(len(outputs)):
+        for at in range(call.output_count):
             value = outputs[at] = secured(outputs, at)
             if type(value) is not ndarray or value.dtype.kind != "f" or call.device != "cpu":
                 value = outputs[at] = checked_output(call, at, value)
-            specs.append(stand_in(value))
+            spec = Shaped()
+            spec.shape, spec.dtype = value.shape, value.dtype
+            specs.append(spec)
     except Exception as error:
         error.add_note(call.whereabouts("forward"))
         raise
@@ -229,22 +234,14 @@ def _capture(
     for name, value in after.items():
         if name in before and value is before[name] and name not in rewritten:
             continue
-        if type(value) is tuple:
-            items = []
-            for item in value:
-                items.append(_received(call, item, ports, outputs))
-            saved[name] = tuple(items)
-        else:
-            saved[name] = _received(call, value, ports, outputs)
-
-
-def _received(call: CustomCall, value: Any, ports: dict[int, Any], outputs: list[Any]) -> Any:
-    """`value` with a `Saved` for each leaf. `ports` also collects those, to make each once."""
-    if type(value) in _LEAVES:
-        return _saved_leaf(call, value, ports, outputs)
-    if type(value) in DISCRETE:
-        return value
-    return _saved_tree(call, value, ports, outputs)
+        items = []
+        for item in value if type(value) is tuple else (value,):
+            if type(item) in _LEAVES:
+                item = _saved_leaf(call, item, ports, outputs)
+            elif type(item) not in DISCRETE:
+                item = _saved_tree(call, item, ports, outputs)
+            items.append(item)
+        saved[name] = tuple(items) if type(value) is tuple else items[0]
 
 
 def _saved_tree(call: CustomCall, tree: Any, ports: dict[int, Any], outputs: list[Any]) -> Any:
@@ -255,6 +252,7 @@ def _saved_tree(call: CustomCall, tree: Any, ports: dict[int, Any], outputs: lis
 
 
 def _saved_leaf(call: CustomCall, value: Any, ports: dict[int, Any], outputs: list[Any]) -> Saved:
+    """`ports` also collects the results, so that a value which is saved twice is kept once."""
     key = id(value)
     known = ports.get(key)
     if type(known) is Saved:

@@ -34,7 +34,7 @@ def _fresh(function: Function) -> Function:
 
 
 def _from_sizes(function: Function) -> Function:
-    """For constructors that take no data."""
+    """For constructors that take no data, or find the tracked values in it themselves."""
 
     def construct(*args: Any, **kwargs: Any) -> Any:
         result = function(*args, **kwargs)
@@ -218,7 +218,7 @@ def _each(adapter: Function, names: str) -> dict[str, Function]:
 
 _WRITTEN_OUT: list[Any] = [array, arange, fromiter, full, full_like, isscalar]
 REPLACEMENTS: dict[str, Function] = {
-    **_each(_from_sizes, "zeros ones empty eye identity tri indices"),
+    **_each(_from_sizes, "zeros ones empty eye identity tri indices block"),
     **_each(_from_sizes, "bartlett blackman hamming hanning kaiser loadtxt genfromtxt fromstring"),
     **_each(_fresh, "zeros_like ones_like empty_like copy linspace logspace geomspace"),
     **_each(_fresh, "diagflat tril triu vander tile repeat"),

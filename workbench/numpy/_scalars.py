@@ -30,7 +30,7 @@ class _PassesForItsBase(type):
 
 
 _NAMES = "float16 float32 float64 half single double complex64 complex128 csingle cdouble"
-_NAMES += " int8 int16 int32 int64 int_ intp uint8 uint16 uint32 uint64"
+_NAMES += " int8 int16 int32 int64 int_ intp uint8 uint16 uint32 uint64 bool_"
 _BASES = {name: getattr(np, name) for name in _NAMES.split()}
 _STAND_INS = {
     base: _PassesForItsBase(base.__name__, (base,), {"__module__": "numpy"})
