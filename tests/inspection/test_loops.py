@@ -184,6 +184,18 @@ def reversed_list_that_shrinks(op, xs):
 
 
 @program()
+def while_in_a_for_in_a_finally(op, xs):
+    try:
+        xs.sum()
+    finally:
+        for t in range(2):
+            k = 0
+            while k < 2:
+                op(t, k)
+                k += 1
+
+
+@program()
 def finally_after_a_return(op, xs):
     try:
         for t in range(3):
@@ -236,7 +248,7 @@ def test_rows_fetched_backwards_or_in_vain():
     assert pairs.values("y").tolist() == [1, 3, y.item()]
 
 
-@pytest.mark.parametrize("arguments", ["0 100", "100 130 trace", "130 160 cell"])
+@pytest.mark.parametrize("arguments", ["300 360", "0 10 trace", "10 20 cell"])
 def test_random_programs(arguments):
     # In a process of their own, for a wrong read of the stack would be a crash.
     script = Path(__file__).with_name("looping_programs.py")

@@ -181,3 +181,16 @@ def test_a_recorded_backward_whose_masks_would_change():
     assert tape.replay({"x": 2 * OLD})["loss"].value == 3 * (2**2 + 6**2)
     with pytest.raises(wb.GraphError, match="left the graph"):
         tape.replay({"x": NEW})
+
+
+def test_a_cached_result_with_no_gradient_is_not_left_stale():
+    x = wb.variable([1.0, 3.0], name="x")
+    with wb.record() as tape:
+        doubled, best = wb.cached(lambda a: (2 * a, a.argmax()))(x)
+        loss = wb.mark(doubled[best], "loss")
+    assert tape.replay({"x": [1.0, 4.0]})["loss"].value == 8
+    with pytest.raises(wb.GraphError, match="left the graph"):
+        tape.replay({"x": [5.0, 4.0]})
+    with pytest.raises(wb.GraphError, match="result with no gradient"):
+        tape.graph([x], loss)
+    assert wb.CachedOp(tape.graph([x], doubled))(np.ones(2)).tolist() == [2, 2]

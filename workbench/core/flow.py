@@ -7,7 +7,7 @@ import weakref
 from array import array
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 from types import CodeType
 
 _JUMPS = frozenset(dis.hasjrel)
@@ -152,13 +152,12 @@ class Flow:
 
     def _nests(self, loops: list[CodeLoop]) -> list[Nest]:
         """For each offset // 2, the loops around it. Equal nests are the same object."""
-        loops = sorted(loops, key=lambda loop: -len(loop.head) - len(loop.body))
-        distinct: dict[Nest, Nest] = {}
+        ordered = cache(_outermost_first)
         nests = (
             tuple(loop for loop in loops if at in loop.head or at in loop.body)
             for at in self.instruction_at
         )
-        return [distinct.setdefault(nest, nest) for nest in nests]
+        return [ordered(nest) for nest in nests]
 
     def same_pass(self, loop: CodeLoop, start: int, avoiding: int = -1) -> tuple[set[int], bool]:
         """The instructions of a loop's body that can run after `start` in one iteration, without
@@ -175,6 +174,19 @@ class Flow:
                     reached.add(target)
                     unseen.append(target)
         return reached, repeats
+
+
+def _outermost_first(loops: Nest) -> Nest:
+    """The stack orders the `for` loops, and a `while` is inside those that start before it."""
+
+    def depth(loop: CodeLoop) -> tuple[int, _Point]:
+        if loop.slot is not None:
+            return loop.slot, (0, 0)
+        point = loop.point or (0, 0)
+        earlier = (each.slot for each in loops if each.point and each.point < point)
+        return max((slot for slot in earlier if slot is not None), default=-1), point
+
+    return tuple(sorted(loops, key=depth))
 
 
 def _start(syntax: ast.expr | ast.stmt) -> _Point:

@@ -56,6 +56,7 @@ class _Builder:
         self._symbols: dict[Any, Any] = {}
         self._shadows: dict[int, Symbol] = {}
         self._constants: dict[int, Symbol] = {}
+        self._leaky_call: Node | None = None  # the tape does not follow all of its results
 
     def add_input(self, node: Node) -> None:
         symbol = Symbol(Spec(node.shape, node.dtype, "dense"), name_of(node))
@@ -83,6 +84,12 @@ class _Builder:
         sources = inputs + [(None, each) for each in leaves(parameters)]
         if not any(self._known(*each) for each in sources):
             return
+        if self._leaky_call is not None and node.op is not OUTPUT:
+            raise GraphError(
+                f"The cached call at {Source.at(*self._leaky_call.site)} also gives a result with "
+                "no gradient that depends on the inputs, and a graph cannot follow it into later "
+                "ops. Compute that result outside the call."
+            )
         if is_exit(node):
             raise GraphError(
                 f"Python took a value that depends on the inputs at {Source.at(*node.site)}, and "
@@ -144,7 +151,10 @@ class _Builder:
     def _add_cached(self, node: Node, symbols: list[Symbol], tracked: Sequence[int]) -> None:
         graph: Graph = node.op.program.graph  # type: ignore[attr-defined]
         renamed = dict(zip(graph.inputs, symbols, strict=True))
+        varying = {own for own, given in renamed.items() if not given.is_constant}
         for inner in graph.nodes:
+            if not varying.isdisjoint(inner.inputs):
+                varying.update(inner.outputs)
             inputs = tuple([renamed.get(symbol, symbol) for symbol in inner.inputs])
             outputs = tuple(map(dataclasses.replace, inner.outputs))
             renamed.update(zip(inner.outputs, outputs, strict=True))
@@ -157,6 +167,8 @@ class _Builder:
                 inner.site,
             )
             self.nodes.append(GraphNode(inner.primitive, inputs, *parts))
+        if any(each in varying for at, each in enumerate(graph.outputs) if at not in tracked):
+            self._leaky_call = node
         results = [renamed.get(graph.outputs[at], graph.outputs[at]) for at in tracked]
         self._define(node, results if len(results) > 1 else results[0])
 

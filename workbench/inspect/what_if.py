@@ -151,6 +151,8 @@ class _Replay:
                 f"With these values the shape of {node.op.name} at {Source.at(*node.site)} would "
                 "change, and the ops after it were recorded for the old one. Run the code again."
             )
+        if hasattr(node.op, "open") and node.order < self._last_op:
+            self._check_untracked_results(node, parameters[0])
         if type(twin) is Shadow:
             if type(node.value) is np.ndarray:
                 value = np.asarray(value)
@@ -159,6 +161,20 @@ class _Replay:
         else:
             twin.args = (*operands, *parameters)
         twin.value = self._values[node] = value
+
+    def _check_untracked_results(self, node: Node, again: Any) -> None:
+        """Nothing on the tape says what became of a cached call's results that have no gradient."""
+        program = node.op.program  # type: ignore[attr-defined]
+        saved, tracked = parts_of(node)[1]
+        untracked = [at for at in range(len(program.graph.outputs)) if at not in tracked]
+        if untracked:
+            with Scope(Recording(private=True)):
+                old, new = (
+                    program.replayer(each)(list(map(Array.wrap, each.inputs)))
+                    for each in (saved, again)
+                )
+            for at in untracked:
+                self._check_exit(node, raw(old[at]), raw(new[at]))
 
     def _check_exit(self, node: Node, old: Value, new: Value) -> None:
         where = Source.at(*node.site)
