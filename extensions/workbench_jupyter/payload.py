@@ -10,7 +10,7 @@ from typing import Any
 from workbench.inspect.details import outline
 from workbench.inspect.folding import Card
 from workbench.inspect.labels import printable
-from workbench.inspect.scene import Scene
+from workbench.inspect.scene import Numbers, Scene
 from workbench.inspect.svg import STRONGEST_TINT, WEAKEST_TINT, arrow
 from workbench.inspect.window import ShownLoop
 
@@ -45,9 +45,15 @@ def picture(scene: Scene, svg: str) -> dict[str, Any]:
             for link, curve in layout.curves.items()
         ],
         "loops": [_loop(loop) for loop in scene.window.loops.values() if loop.in_focus],
-        "readings": {"value": scene.values, "gradient": scene.gradients},
-        "scales": {"value": scene.value_scale, "gradient": scene.gradient_scale},
+        **numbers(scene),
         "tints": [WEAKEST_TINT, STRONGEST_TINT],
+    }
+
+
+def numbers(read: Numbers) -> dict[str, Any]:
+    return {
+        "readings": {"value": read.values, "gradient": read.gradients},
+        "scales": {"value": read.value_scale, "gradient": read.gradient_scale},
     }
 
 

@@ -21,6 +21,7 @@ MONITOR_VIEW = "workbench_jupyter.monitor_widget:MonitorView"
 VIEWS: list[tuple[Callable[[object], bool], str]] = [
     (is_traced, "workbench_jupyter.cached_widget:CachedView"),
     (lambda shown: hasattr(shown, "to_records") and hasattr(shown, "alarm"), MONITOR_VIEW),
+    (lambda shown: hasattr(shown, "tapes"), "workbench_jupyter.difference_widget:DifferenceView"),
     (lambda shown: hasattr(shown, "tape"), TAPE_VIEW),  # Steppers and loops.
 ]
 

@@ -52,8 +52,9 @@ class Stepping:
         self.walk = self.walk or Walk(self._stepper())
         return self.walk
 
-    def excerpt(self, nodes: Collection[int], position: int) -> dict[str, Any]:
-        return self.start().excerpt(nodes, position)
+    def summary(self, nodes: Collection[int], position: int) -> dict[str, Any]:
+        walk = self.start()
+        return walk.whole() if self.goes_ahead else walk.excerpt(nodes, position)
 
     def after_iteration(self, position: int, direction: int) -> int:
         """The position at the end of this iteration or, going back, at its start."""

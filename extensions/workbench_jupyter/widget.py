@@ -8,26 +8,29 @@ from typing import Any
 
 import traitlets
 
-from workbench import Stepper
+from workbench import Stepper, Tape
 from workbench.inspect import details, loop_summaries
+from workbench.inspect.card_costs import CardCosts
 from workbench.inspect.custom_details import check_details
-from workbench.inspect.graphviz_process import LayoutError
+from workbench.inspect.edits import Edits
 from workbench.inspect.labels import heading
 from workbench.inspect.loops import Loop
-from workbench.inspect.scene import build_scene
-from workbench.inspect.structure import Run, code_key
+from workbench.inspect.nodes import TapeNode
+from workbench.inspect.remarks import Remark, diagnosed
+from workbench.inspect.scene import read_numbers
+from workbench.inspect.structure import code_key
 from workbench.inspect.subject import Subject, last_node, subject_of
-from workbench.inspect.svg import draw
-from workbench.inspect.window import ShownLoop, Viewpoint
-from workbench_jupyter import bundle, payload
+from workbench.inspect.window import ShownLoop, Viewpoint, Window
+from workbench_jupyter import bundle, charting, payload
+from workbench_jupyter.drawing import Drawing, drawing_of, loops_in_focus
 from workbench_jupyter.live import LiveView
 from workbench_jupyter.stepping import Stepping
 from workbench_jupyter.still import still_picture
 from workbench_jupyter.throttle import Throttle
 
 NOT_WALKING = -1
-# Charts that need a backward pass are drawn unasked up to this much work, counted in ops.
-UNASKED_WORK, ELEMENTS_PER_OP = 40_000, 5_000
+# A tape up to these sizes is diagnosed unasked, once its picture is up.
+DIAGNOSED_NODES, DIAGNOSED_BYTES = 10_000, 200_000_000
 
 
 class GraphView(LiveView):
@@ -40,20 +43,29 @@ class GraphView(LiveView):
     walk = traitlets.Unicode("null").tag(sync=True)
     position = traitlets.Int(NOT_WALKING).tag(sync=True)
 
-    def __init__(self, shown: object, *, docked: bool = False) -> None:
+    def __init__(
+        self, shown: object, *, docked: bool = False, remarks: list[Remark] | None = None
+    ) -> None:
+        """With `remarks`, it starts at the first of them, and makes no diagnosis of its own."""
         subject = subject_of(shown)  # First, to refuse bad input.
         self._shown = shown
         self._stepper = shown if isinstance(shown, Stepper) else None
         self._step: int | None = None  # None follows the latest training step.
         self._viewpoint = Viewpoint()
         self._revision = 0
-        self._stale = self._recording = False
+        self._stale = self._recording = self._review_put_off = False
+        self._edits = Edits(subject)
+        self._remarks = self._given_remarks = remarks  # None until there has been a diagnosis.
+        self._costs: CardCosts | None = None
+        self._pointer: tuple[int, int | None] = (0, None)  # A count, and the node to select.
         self._throttle = Throttle()
         super().__init__(docked=docked)
         self._unwatch = subject.tape.watch(self._on_tape_event)
         self._focus = self._reveal_loop(subject, shown) if isinstance(shown, Loop) else None
         with self._throttle.drawing():
             self._show([("", subject)])
+            if remarks:
+                self._go_to(remarks[0])
 
     @property
     def subject(self) -> Subject:
@@ -61,12 +73,18 @@ class GraphView(LiveView):
             raise RuntimeError("This view is closed. Show the tape again to get a new one.")
         return self._trail[-1][1]
 
+    @property
+    def _users_stepper(self) -> Stepper | None:
+        """The stepper that was shown, unless the picture is of a cached call or a changed copy."""
+        return self._stepper if self.subject is self._edits.original else None
+
     def close(self) -> None:
         """Let go of the tape."""
         if self.is_open:
             self._unwatch()
             self._shown = self._stepper = None
-            del self._trail, self._stepping, self._loops
+            self._remarks = self._given_remarks = self._costs = None
+            del self._trail, self._stepping, self._loops, self._edits
             super().close()
             self.scene = self.walk = ""
 
@@ -74,8 +92,9 @@ class GraphView(LiveView):
 
     def _refresh(self) -> None:
         """Draw what the throttle held back, and follow a stepper that the cell has moved."""
-        # Charts that were put off while the cell was recording are due now.
-        due, self._recording = self._stale or (self._recording and self._loops), False
+        # Charts and findings that were put off while the cell was recording are due now.
+        due = self._stale or (self._recording and (self._loops or self._review_put_off))
+        self._recording = self._review_put_off = False
         if due:
             self._stale = False  # If this fails it is reported once, not after every cell.
             self._look_again()
@@ -83,16 +102,15 @@ class GraphView(LiveView):
         if self.walk == "null" and stepping.goes_ahead:
             with suppress(Exception):  # Told to the user if they try to step.
                 self.walk = json.dumps(stepping.whole())
-        if self._stepper is not None and len(self._trail) == 1:
+        if stepper := self._users_stepper:
             if stepping.goes_ahead:
-                self.position = self._stepper.position
-            elif (
-                stepping.is_harmless or stepping.walk
-            ) and self.position != self._stepper.position:
-                self._move(self._stepper.position)
+                self.position = stepper.position
+            elif (stepping.is_harmless or stepping.walk) and self.position != stepper.position:
+                self._move(stepper.position)
 
     def _on_tape_event(self, event: str) -> None:
         self._stale = self._recording = True
+        self._given_remarks = None
         if event == "release":  # The budget is in the middle of its work, which is no time to look.
             return
         # Waiting for the lock keeps the tape still while another thread answers the browser.
@@ -104,56 +122,54 @@ class GraphView(LiveView):
                     self._look_again()
 
     def _look_again(self) -> None:
-        self._show([("", subject_of(self._shown, self._step))])
+        self._edits = Edits(subject_of(self._shown, self._step))
+        self._remarks = self._given_remarks
+        self._show([("", self._edits.original)])
         self._stale = False
 
-    def _show(self, trail: list[tuple[str, Subject]]) -> None:
+    def _take_up(self, trail: list[tuple[str, Subject]]) -> None:
         """`trail` leads from the tape, through the cached calls that are open, to what is drawn."""
         self._trail = trail
         self._revision += 1
-        self._stepping = Stepping(self.subject, self._stepper if len(trail) == 1 else None)
+        self._stepping = Stepping(self.subject, self._users_stepper)
+        self._costs, self._pointer = None, (self._pointer[0], None)
+        self.walk, self.position = "null", NOT_WALKING
+
+    def _show(self, trail: list[tuple[str, Subject]]) -> None:
         with self.hold_sync():
-            self.walk, self.position = "null", NOT_WALKING
+            self._take_up(trail)
             self._draw()
 
+    def _drawing(self, viewpoint: Viewpoint) -> Drawing:
+        subject, root = self.subject, self._trail[0][1]
+        facts = {
+            "head": subject.heads[-1].id if subject.heads else None,
+            "nodeCount": len(subject.nodes),
+            "step": root.step,
+            "stepCount": root.step_count,
+            "revision": self._revision,
+            "focus": self._focus,
+            "pointer": self._pointer,
+            "changed": bool(self._edits.entries),
+            "trail": [title for title, _ in self._trail[1:]],
+        }
+        edits = self._edits if subject is root else None
+        return drawing_of(subject, viewpoint, facts, self._remarks or [], edits, self._costs)
+
     def _draw(self) -> None:
-        subject = self.subject
-        self._loops: dict[int, ShownLoop] = {}
-        self._drawn: set[int] = set()
-        try:
-            scene = build_scene(subject, self._viewpoint)
-        except LayoutError as error:
-            svg, picture, notices = None, None, [str(error)]
-        else:
-            svg, notices = draw(scene), scene.notices
-            picture = payload.picture(scene, svg)
-            self._loops = {run.key: s for run, s in scene.window.loops.items() if s.in_focus}
-            self._drawn = {card.node.id for card in scene.layout.cards}
-            self._drawn.update(
-                end for link in scene.layout.curves for use in link.uses for end in use
-            )
-        self.scene = json.dumps(
-            {
-                "picture": picture,
-                "notices": notices,
-                "head": subject.heads[-1].id if subject.heads else None,
-                "nodeCount": len(subject.nodes),
-                "step": self._trail[0][1].step,
-                "stepCount": self._trail[0][1].step_count,
-                "revision": self._revision,
-                "focus": self._focus,
-                "trail": [title for title, _ in self._trail[1:]],
-            }
-        )
-        if len(self._trail) == 1:
-            self._still = still_picture(self.view_id, svg, notices)
+        drawing = self._drawing(self._viewpoint)
+        self._loops, self._cards, self._drawn = drawing.loops, drawing.cards, drawing.nodes
+        self._drawn_revision = self._revision
+        self.scene = json.dumps(drawing.data)
+        if self.subject is self._edits.original:
+            self._still = still_picture(self.view_id, drawing.svg, drawing.data["notices"])
 
     def _redraw(self) -> None:
         """After a change of viewpoint. An excerpt of the backward pass is of one picture only."""
         with self.hold_sync():
             self._draw()
             if self._stepping.walk and self.position != NOT_WALKING:
-                self.walk = json.dumps(self._stepping.excerpt(self._drawn, self.position))
+                self.walk = json.dumps(self._stepping.summary(self._drawn, self.position))
 
     def _reveal_loop(self, subject: Subject, loop: Loop) -> int | None:
         structure, last = subject.structure, last_node(loop)
@@ -171,8 +187,8 @@ class GraphView(LiveView):
 
     @traitlets.observe("position")
     def _move_stepper(self, change: dict[str, Any]) -> None:
-        if self._stepper is not None and change["new"] != NOT_WALKING and len(self._trail) == 1:
-            self._stepper.seek(change["new"])
+        if change["new"] != NOT_WALKING and (stepper := self._users_stepper):
+            stepper.seek(change["new"])
 
     def _move(self, position: int) -> None:
         """Go to `position`, and to the iteration that it is in."""
@@ -182,14 +198,80 @@ class GraphView(LiveView):
             self.position = position
             if self._viewpoint.reveal(self.subject.structure, walk.node_before(position)):
                 self._draw()
-            self.walk = json.dumps(walk.excerpt(self._drawn, position))
+            self.walk = json.dumps(self._stepping.summary(self._drawn, position))
+
+    def _move_to(self, node: TapeNode) -> None:
+        with self.hold_sync():
+            self._move(self._stepping.start().position_after(node))
+            self._point_at(node)
+
+    # Remarks, costs and changes.
+
+    def _point_at(self, node: TapeNode) -> None:
+        self._viewpoint.uncover(self.subject.structure, node)
+        self._pointer = self._pointer[0] + 1, node.id
+        self._redraw()
+
+    def _go_to(self, remark: Remark) -> None:
+        """Show its training step, cached call, boxes and iteration, and select its node."""
+        root = self._trail[0][1]
+        if remark.on_tape not in root.nodes:
+            if self._edits.entries:
+                raise LookupError("That is in another training step. Reset the changes first.")
+            self._step = next(n for n, step in enumerate(root.tape.steps) if remark.on_tape in step)
+            root = subject_of(self._shown, self._step)
+            self._edits = Edits(root)
+        trail = [("", root)]
+        if remark.outer is not None:
+            trail.append(("".join(heading(remark.outer)), subject_of(remark.node._view.tape)))
+        with self.hold_sync():
+            if trail != self._trail:
+                self._take_up(trail)
+            self._point_at(remark.node)
+
+    def _review(self, insist: bool, costs: bool) -> dict[str, Any]:
+        """The slower work that waits until the picture is up and the reader has paused."""
+        if self._recording:
+            self._review_put_off = True
+            return {"undiagnosed": False}
+        root, due = self._trail[0][1], self._drawn_revision != self._revision
+        small = root.tape._view.count() <= DIAGNOSED_NODES and root.tape.nbytes <= DIAGNOSED_BYTES
+        if self._remarks is None and (small or insist):
+            self._remarks = diagnosed(root, whole_tape=isinstance(self._shown, Tape | Loop))
+            due |= bool(self._remarks)
+        if costs and self._costs is None:
+            self._costs, due = CardCosts(self.subject), True
+        if due:
+            self._redraw()
+        return {"undiagnosed": self._remarks is None}
+
+    def _change(self, entries: list[tuple[int, int, float]]) -> dict[str, Any]:
+        """Replay with new entries in some leaves. Only the numbers are sent, which is quick."""
+        edits = self._edits.including(entries)
+        subject = edits.replayed()  # If this fails, all stays as it was.
+        self._edits, self._remarks = edits, None
+        with self.hold_sync():
+            self._take_up([("", subject)])
+        if self._loops:
+            self._loops = loops_in_focus(Window(subject.structure, self._viewpoint))
+        numbers = read_numbers(subject.structure, map(subject.node, self._cards))
+        return {"revision": self._revision, **payload.numbers(numbers)}
+
+    def _answer_again(self, requests: list[dict[str, Any]]) -> list[Any]:
+        """New answers for the panel and the charts, to spare them a round trip each."""
+        answers: dict[str, Any] = {}
+        for request in requests:
+            ask, unasked = request["ask"], answers.get("norms", {}).get("unasked", ())
+            if ask not in charting.BACKWARD_CHARTS or ask in unasked:
+                with suppress(Exception):  # It is then asked by itself, and the error is shown.
+                    answers[ask] = self._answer(request)
+        return [answers.get(request["ask"]) for request in requests]
 
     # Requests from the browser.
 
     def _answer(self, request: dict[str, Any]) -> dict[str, Any] | None:
-        here = max(
-            self._stepper.position if self._stepper and len(self._trail) == 1 else 0, self.position
-        )
+        stepper = self._users_stepper
+        here = max(stepper.position if stepper else 0, self.position)
         match request:
             case {"ask": "details" | "planes" as ask, "node": node_id, "position": position}:
                 node, stepping = self.subject.node(node_id), position != NOT_WALKING
@@ -205,6 +287,20 @@ class GraphView(LiveView):
                 self._move(here + steps)
             case {"ask": "move", "iterations": direction}:
                 self._move(self._stepping.after_iteration(here, direction))
+            case {"ask": "move", "node": node_id}:
+                self._move_to(self.subject.node(node_id))
+            case {"ask": "review", "insist": insist, "costs": costs}:
+                return self._review(insist, costs)
+            case {"ask": "remark", "number": number}:
+                if number >= len(remarks := self._remarks or []):
+                    raise LookupError("The tape has changed since this was found.")
+                self._go_to(remarks[number])
+                if request.get("step"):
+                    self._move_to(remarks[number].node)
+            case {"ask": "change", "entries": entries, "again": requests}:
+                return self._change(entries) | {"again": self._answer_again(requests)}
+            case {"ask": "restore"}:
+                self._look_again()
             case {"ask": "toggle", "call": key}:
                 self._viewpoint.toggled ^= {key}
                 self._redraw()
@@ -234,24 +330,13 @@ class GraphView(LiveView):
             case {"ask": "unroll", "span": span}:
                 self._viewpoint.spans[run.key] = span
                 self._redraw()
+            case {"ask": "ahead", "numbers": numbers}:
+                viewpoints = (self._viewpoint.at(run.key, number) for number in numbers)
+                return {"scenes": [json.dumps(self._drawing(each).data) for each in viewpoints]}
             case {"ask": "norms"}:
-                return loop_summaries.norm_lines(run.loop) | self._unasked_charts(run)
-            case {"ask": "heat", "choice": choice, "of": of}:
-                return loop_summaries.heat_map(run.loop, choice, of)
-            case {"ask": "shares"}:
-                return {"weights": loop_summaries.share_lines(run.loop)}
-            case {"ask": "truncation", "choice": choice}:
-                return loop_summaries.truncation_lines(run.loop, choice)
+                unasked = charting.unasked_charts(run.loop, len(self.subject.nodes), self._stepping)
+                lines = loop_summaries.norm_lines(run.loop)
+                return lines | {"unasked": [] if self._recording else unasked}
             case _:
-                raise ValueError(f"Unknown request {request!r}")
+                return charting.chart(run.loop, request)
         return None
-
-    def _unasked_charts(self, run: Run) -> dict[str, Any]:
-        """Which of the charts that run a backward pass may do so without a click."""
-        work = len(self.subject.nodes)
-        if self._recording or work > UNASKED_WORK // 4 or not self._stepping.is_harmless:
-            return {"unasked": []}
-        work += self._stepping.elements // ELEMENTS_PER_OP
-        # For truncation, a gradient may have to be followed back from every iteration.
-        costs = {"shares": 4 * work, "truncation": work * len(run.loop) // 2}
-        return {"unasked": [chart for chart, cost in costs.items() if cost <= UNASKED_WORK]}

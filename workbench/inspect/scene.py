@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import unicodedata
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,7 +12,9 @@ from workbench.inspect.folding import Card, Frame, fold
 from workbench.inspect.graphviz_process import PROCESS, LayoutError
 from workbench.inspect.labels import card_heading, printable, shape_text, shorten
 from workbench.inspect.layout import Layout, lay_out
+from workbench.inspect.nodes import TapeNode
 from workbench.inspect.origins import origin_of
+from workbench.inspect.structure import Structure
 from workbench.inspect.subject import Subject
 from workbench.inspect.summaries import Reading, colour_scale
 from workbench.inspect.window import MAX_OPS, Viewpoint, Window
@@ -43,22 +46,33 @@ class Caption(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Scene:
-    layout: Layout
-    captions: dict[Card, Caption]
+class Numbers:
     values: dict[int, Reading]  # By node id, like the gradients.
     gradients: dict[int, Reading]
+    value_scale: tuple[int, int] | None
+    gradient_scale: tuple[int, int] | None
+
+
+@dataclass(frozen=True)
+class Scene(Numbers):
+    layout: Layout
+    captions: dict[Card, Caption]
     notices: list[str]
     window: Window
 
-    @property
-    def value_scale(self) -> tuple[int, int] | None:
-        return colour_scale([*self.values.values(), *(v for v, _ in self.window.structure.samples)])
 
-    @property
-    def gradient_scale(self) -> tuple[int, int] | None:
-        samples = (gradient for _, gradient in self.window.structure.samples)
-        return colour_scale([*self.gradients.values(), *samples])
+def read_numbers(structure: Structure, nodes: Iterable[TapeNode]) -> Numbers:
+    values, gradients = {}, {}
+    for node in nodes:
+        values[node.id], gradient = structure.readings(node)
+        if gradient is not None:
+            gradients[node.id] = gradient
+    return Numbers(
+        values,
+        gradients,
+        colour_scale([*values.values(), *(value for value, _ in structure.samples)]),
+        colour_scale([*gradients.values(), *(gradient for _, gradient in structure.samples)]),
+    )
 
 
 def build_scene(subject: Subject, viewpoint: Viewpoint | None = None) -> Scene:
@@ -73,11 +87,7 @@ def build_scene(subject: Subject, viewpoint: Viewpoint | None = None) -> Scene:
             "only what leads to one array with wb.show(array)."
         )
     captions = {card: _caption(card, _tag(card, window)) for card in folded.cards}
-    values, gradients = {}, {}
-    for node in {card.node.id: card.node for card in folded.cards}.values():
-        values[node.id], gradient = subject.structure.readings(node)
-        if gradient is not None:
-            gradients[node.id] = gradient
+    numbers = read_numbers(subject.structure, (card.node for card in folded.cards))
 
     notices = [subject.tape.notice] if subject.tape.notice else []
     if not subject.nodes and not notices:
@@ -89,7 +99,7 @@ def build_scene(subject: Subject, viewpoint: Viewpoint | None = None) -> Scene:
             "calls to your functions fold, and wb.show(array) draws what leads to one array."
         )
     layout = lay_out(folded, lambda card: captions[card].width, _frame_width)
-    return Scene(layout, captions, values, gradients, notices, window)
+    return Scene(**vars(numbers), layout=layout, captions=captions, notices=notices, window=window)
 
 
 def frame_title(frame: Frame) -> str:

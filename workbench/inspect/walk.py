@@ -53,6 +53,14 @@ class Walk:
         """The node whose rule was applied last, or the head."""
         return self.stepper.history[position - 1].node if position else self.stepper.heads[-1]
 
+    def position_after(self, node: TapeNode) -> int:
+        """Where its rule has just been applied or, for a leaf, its gradient is complete."""
+        if node.id in self._applied_at:
+            return self._applied_at[node.id]
+        if arrivals := self._arrivals.get(node.id):
+            return arrivals[-1][0]
+        raise LookupError(f"The backward pass never reaches {short_name(node)}.")
+
     def whole(self) -> dict[str, Any]:
         flows = {at: range(len(step.flows)) for at, step in enumerate(self.stepper.history, 1)}
         return self._summary(flows, complete=True)

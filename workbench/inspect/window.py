@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import bisect
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 from workbench.core.sites import Call
@@ -38,6 +38,18 @@ class Viewpoint:
             if run := structure.runs.get(iteration.loop):
                 self.iterations[run.key] = iteration.number
         return self.iterations != before
+
+    def uncover(self, structure: Structure, node: TapeNode) -> None:
+        """Open the calls around `node`, and go to its iterations."""
+        for call, _ in structure.route(node._node) if node.inputs else ():
+            if call in structure.open_at_first:
+                self.toggled.discard(code_key(call))
+            elif call is not None:
+                self.toggled.add(code_key(call))
+        self.reveal(structure, node)
+
+    def at(self, loop: int, number: int) -> Viewpoint:
+        return replace(self, iterations=self.iterations | {loop: number})
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,12 @@ export class Charts {
   #data = {};
   #state = html("select", { "aria-label": "Array in the heat map" });
   #weight = html("select", { "aria-label": "Shared weight" });
-  #steps = html("input", { type: "range", min: 1, "aria-label": "Steps before backward stops" });
+  #steps = html("input", {
+    type: "range",
+    min: 1,
+    "aria-label": "Steps before backward stops",
+    hidden: "",
+  });
   #normTitle = html("h4");
   #kernel;
   #charts;
@@ -78,15 +83,17 @@ export class Charts {
    * @param {Loop} loop
    * @param {number} revision
    * @param {number} current
+   * @param {boolean} atOnce The answers are already here.
    */
-  show(loop, revision, current) {
+  show(loop, revision, current, atOnce) {
     const identity = `${revision} ${loop.key} ${loop.run}`;
     if (identity !== this.#identity) {
       const delay = this.#loop?.key === loop.key ? SETTLE_MS : 0;
       [this.#identity, this.#loop, this.#data] = [identity, loop, {}];
       this.element.ariaBusy = "true";
       clearTimeout(this.#timer);
-      this.#timer = setTimeout(() => this.#load(), delay);
+      if (atOnce) this.#load();
+      else this.#timer = setTimeout(() => this.#load(), delay);
     }
     this.pointAt(current);
   }
@@ -155,7 +162,8 @@ export class Charts {
     this.#normTitle.textContent = `${norms.of} norm by iteration`;
     offer(this.#state, norms.names);
     offer(this.#weight, norms.weights);
-    this.#steps.hidden = true;
+    this.#steps.hidden ||=
+      !norms.unasked.includes("truncation") || norms.of === "value" || !norms.weights.length;
     const series = norms.lines.map((points, n) => ({ points, style: `wb-series-${n}` }));
     this.#charts.norms.plot.draw({ range: this.#range, stride: norms.stride, series });
     this.pointAt(this.#current);

@@ -54,6 +54,13 @@ export const TAPE_COMMANDS = {
     keys: ["PageUp", "I"],
     icon: "M13 3.5 8 8l5 4.5M7.5 3.5 2.5 8l5 4.5",
   },
+  stepHere: {
+    label: "Step to this node",
+    keys: ["t"],
+    icon: "M1.5 8H8M5.5 5l3 3-3 3M14.5 8a2 2 0 1 1-4 0 2 2 0 0 1 4 0",
+  },
+  stepToNonFinite: { label: "Step to the first NaN or infinity", keys: ["N"] },
+  nextFinding: { label: "Go to the next finding", keys: ["n"] },
   earlier: { label: "Previous iteration", keys: ["["], icon: "M10 3.5 5 8l5 4.5" },
   later: { label: "Next iteration", keys: ["]"], icon: "M6 3.5 11 8l-5 4.5" },
   leave: { label: "Leave the cached call", keys: ["Backspace"], icon: "M13 8H3M7 4 3 8l4 4" },

@@ -56,6 +56,12 @@ export function note(text) {
   return html("p", { class: "wb-note" }, text);
 }
 
+/** @param {string} text A paragraph, with code between backticks. */
+export function prose(text) {
+  const parts = text.split("`").map((part, at) => (at % 2 ? html("code", {}, part) : part));
+  return html("p", {}, ...parts);
+}
+
 /** @param {Heading} heading */
 export function title([name, rest]) {
   return html("code", { class: "wb-heading" }, html("b", {}, name), rest);

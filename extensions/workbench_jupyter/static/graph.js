@@ -22,7 +22,11 @@ export class Graph {
       element.classList.add("wb-culled"); // Until the camera looks at it.
       element.setAttribute("role", "button");
       element.setAttribute("aria-label", card.heading.join(""));
-      const parts = { tint: find(element, ".wb-tint"), gradient: find(element, ".wb-gradient") };
+      const parts = {
+        tint: find(element, ".wb-tint"),
+        value: find(element, ".wb-value"),
+        gradient: find(element, ".wb-gradient"),
+      };
       return { ...card, element, ...parts };
     });
     this.links = [...this.svg.querySelectorAll(".wb-link")].map((element, index) => ({
@@ -46,24 +50,26 @@ export class Graph {
 
   /**
    * Shows the recorded gradients or, given a walk, those that have arrived by `position`.
-   * @param {Role} colourBy
+   * @param {Colouring} colourBy
    * @param {Scale | null} scale
    * @param {Walk | null} walk
    * @param {number} position
+   * @param {Costs} [costs] If given, they take the place of the gradients.
    */
-  paint(colourBy, scale, walk, position) {
+  paint(colourBy, scale, walk, position, costs) {
     const { readings } = this.picture;
     const step = walk?.stepBefore(position);
     const receiving = new Set(step?.flows.map((flow) => flow.target));
-    for (const card of this.cards) {
+    for (const [at, card] of this.cards.entries()) {
       const value = readings.value[card.node];
       const progress = walk?.progress(card.node, position);
       const gradient = progress ? progress.reading : readings.gradient[card.node];
       const partial = progress && progress.arrived > 0 && progress.arrived < progress.expected;
-      const text = gradient?.[0] ?? "";
-      if (card.gradient.textContent !== text) card.gradient.textContent = text;
+      const second = colourBy === "cost" ? (costs?.readings[at] ?? undefined) : gradient;
+      write(card.value, value);
+      write(card.gradient, second);
       badge(card, partial ? `${progress.arrived} of ${progress.expected}` : "");
-      const strength = this.#strength(colourBy === "value" ? value : gradient, scale);
+      const strength = this.#strength(colourBy === "value" ? value : second, scale);
       update(card.tint, "fill-opacity", strength.toFixed(3));
       card.element.classList.toggle("wb-broken", Boolean(value?.[2] || gradient?.[2]));
       card.element.classList.toggle("wb-receiving", receiving.has(card.node));
@@ -126,6 +132,15 @@ export class Graph {
     const level = clamp((reading[1] - scale[0]) / (scale[1] - scale[0]), 0, 1);
     return weakest + level * (strongest - weakest);
   }
+}
+
+/**
+ * @param {Element} element
+ * @param {Reading | undefined} reading
+ */
+function write(element, reading) {
+  const text = reading?.[0] ?? "";
+  if (element.textContent !== text) element.textContent = text;
 }
 
 /**

@@ -3,6 +3,10 @@
 export class Kernel {
   /** @type {Map<string, {resolve: (answer: any) => void, reject: (error: Error) => void}>} */
   #waiting = new Map();
+  /** @type {Map<string, object>} The latest request of each kind. */
+  #latest = new Map();
+  /** @type {Map<string, unknown>} Answers that came ahead of their requests. */
+  #ready = new Map();
   #model;
 
   /** @param {Model} model */
@@ -22,11 +26,33 @@ export class Kernel {
    * @returns {Promise<any>}
    */
   ask(ask, parameters) {
+    const request = { ask, ...parameters };
+    this.#latest.set(ask, request);
+    const ready = this.#ready.get(JSON.stringify(request));
+    if (ready) return Promise.resolve(ready);
     const id = Math.random().toString(36);
     return new Promise((resolve, reject) => {
       this.#waiting.set(id, { resolve, reject });
-      this.#model.send({ id, ask, ...parameters });
+      this.#model.send({ id, ...request });
     });
+  }
+
+  /**
+   * For a request that changes the numbers. The latest request of each of `kinds` is answered again
+   * in the same message, and asking it then takes no round trip until `forget`.
+   * @param {string} ask
+   * @param {object} parameters
+   * @param {string[]} kinds
+   */
+  async askWith(ask, parameters, kinds) {
+    const again = kinds.flatMap((kind) => this.#latest.get(kind) ?? []);
+    const answer = await this.ask(ask, { ...parameters, again });
+    this.#ready = new Map(again.map((each, at) => [JSON.stringify(each), answer.again[at]]));
+    return answer;
+  }
+
+  forget() {
+    this.#ready.clear();
   }
 }
 

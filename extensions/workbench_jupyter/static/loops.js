@@ -18,13 +18,13 @@ export class Loops {
 
   /**
    * @param {Kernel} kernel
-   * @param {(ask: string, parameters: object) => Promise<void>} ask
+   * @param {Pick<import("./scrubber.js").Listener, "ask" | "preview" | "rest">} on
    * @param {AbortSignal} removed
    */
-  constructor(kernel, ask, removed) {
+  constructor(kernel, on, removed) {
     this.#charts = new Charts(kernel, (number) => this.active?.goTo(number), removed);
     this.#listener = {
-      ask,
+      ...on,
       used: (/** @type {number} */ key) => this.choose(key),
       moved: () => this.active && this.#charts.pointAt(this.active.wanted),
     };
@@ -61,12 +61,23 @@ export class Loops {
     this.choose(this.#chosen ?? focus ?? this.active?.loop.key ?? null);
   }
 
+  /** @param {number} revision That of a replay, which has brought the charts' numbers with it. */
+  follow(revision) {
+    this.#revision = revision;
+    this.choose(this.#chosen, true);
+  }
+
+  /** @param {Scene} scene Whether a scrubber has already shown a later iteration than this. */
+  isPast({ picture }) {
+    return picture?.loops.some((loop) => this.#scrubbers.get(loop.key)?.isPast(loop));
+  }
+
   /** @param {number | null} key */
-  choose(key) {
+  choose(key, atOnce = false) {
     this.#chosen = key;
     const { active } = this;
     this.#scrubbers.forEach((each) => each.element.classList.toggle("wb-active", each === active));
-    if (active) this.#charts.show(active.loop, this.#revision, active.wanted);
+    if (active) this.#charts.show(active.loop, this.#revision, active.wanted, atOnce);
   }
 
   /** @param {number} direction */

@@ -1,6 +1,7 @@
 // The side panel, which shows the selected node. Its arrays are fetched when it is shown.
 
 import { drawPlane, drawStatistics } from "./arrays.js";
+import { TAPE_COMMANDS, button } from "./controls.js";
 import { GradientCheck, ports, workings } from "./custom.js";
 import { fill, html, note } from "./dom.js";
 import { newestOnly } from "./kernel.js";
@@ -25,14 +26,15 @@ export class Panel {
   /** @type {GradientCheck | null} */
   #check = null;
   #kernel;
-  #open;
+  #on;
 
   /**
    * @param {Kernel} kernel
-   * @param {(node: number) => void} open Opens a cached call.
+   * @param {{open: (node: number) => void, stepHere: () => void,
+   *   remarksOn: (node: number) => Element[]}} on `open` opens a cached call.
    */
-  constructor(kernel, open) {
-    this.#open = open;
+  constructor(kernel, on) {
+    this.#on = on;
     this.#kernel = kernel;
   }
 
@@ -105,8 +107,11 @@ export class Panel {
     const leading = shape.includes(0) ? [] : shape.slice(0, -2);
     this.#index = leading.map((_, axis) => this.#index[axis] ?? 0);
     showPlanes(details.planes);
+    const top = header(details.outline);
+    top.append(button(TAPE_COMMANDS.stepHere, this.#on.stepHere));
     this.#render(
-      header(details.outline),
+      top,
+      ...this.#on.remarksOn(node),
       ...(custom ? ports(custom) : []),
       this.#check?.element,
       details.cached && !details.released && this.#opener(node),
@@ -121,10 +126,10 @@ export class Panel {
 
   /** @param {number} node */
   #opener(node) {
-    const button = html("button", { type: "button", class: "wb-button wb-action" }, "Look inside");
-    button.addEventListener("click", () => this.#open(node));
+    const opener = button({ label: "Look inside", keys: [] }, () => this.#on.open(node));
+    opener.classList.add("wb-action");
     const text = "It ran as one op. Opening replays it, for every inner value and gradient.";
-    return section("Cached call", button, note(text));
+    return section("Cached call", opener, note(text));
   }
 
   /**

@@ -70,7 +70,7 @@ export class Plot {
   draw(figure) {
     this.#figure = figure;
     const [first, last] = figure.range;
-    const step = roundStep((last - first) / 3);
+    const step = roundUp(Math.max(1, (last - first) / 3));
     const labels = [];
     for (let x = Math.ceil(first / step) * step; x <= last; x += step) {
       labels.push(svg("text", { x: this.#x(x + 0.5), y: HEIGHT - 3, class: "wb-x" }, `${x}`));
@@ -117,7 +117,7 @@ export class Plot {
       return BOTTOM - ((power - low) / (high - low)) * (BOTTOM - TOP);
     };
     const grid = [];
-    const step = roundStep((high - low) / MOST_TICKS);
+    const step = roundUp(Math.max(1, (high - low) / MOST_TICKS));
     for (let power = Math.ceil(low / step) * step; power <= high; power += step) {
       const exponent = svg("tspan", { dy: -4, "font-size": 8 }, `${power}`.replace("-", "−"));
       grid.push(
@@ -150,9 +150,9 @@ export class Plot {
   }
 }
 
-/** @param {number} least The next of 1, 2, 5, 10, 20 and so on. */
-function roundStep(least) {
-  const unit = 10 ** Math.floor(Math.log10(Math.max(1, least)));
+/** @param {number} least The next of 1, 2 or 5 times a power of ten. */
+export function roundUp(least) {
+  const unit = 10 ** Math.floor(Math.log10(least));
   return unit * ([1, 2, 5].find((each) => each * unit >= least) ?? 10);
 }
 

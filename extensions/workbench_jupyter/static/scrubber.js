@@ -13,11 +13,18 @@ const PLAY = { ...COMMANDS.play, label: "Play the iterations", keys: [] };
  * @property {(ask: string, parameters: object) => Promise<void>} ask
  * @property {(key: number) => void} used The user has turned to this loop.
  * @property {() => void} moved
+ * @property {(loop: Loop, number: number) => boolean} preview Shows an iteration, if it is at hand.
+ * @property {(loop: Loop, number: number, stride: number) => void} rest The kernel has caught up.
  */
 
 export class Scrubber {
   #queue = newestOnly();
   #pending = 0;
+  #stride = 1;
+  /** @type {number | null} The iteration that the kernel was last asked for. */
+  #asked = null;
+  /** @type {Set<number | null>} Those whose pictures are on their way, and no longer wanted. */
+  #overtaken = new Set();
   #header = html("button", { type: "button", class: "wb-button wb-loop-name" });
   #slider = html("input", { type: "range", "aria-label": "Iteration" });
   #number = html("input", { type: "number", "aria-label": "Iteration number" });
@@ -60,6 +67,9 @@ export class Scrubber {
     for (const event of ["pointerdown", "focusin"]) {
       this.element.addEventListener(event, () => on.used(this.loop.key));
     }
+    for (const event of ["pointerenter", "focusin"]) {
+      this.element.addEventListener(event, () => this.#rest());
+    }
   }
 
   /** @param {Loop} loop */
@@ -90,18 +100,39 @@ export class Scrubber {
     this.#go(number);
   }
 
+  /** @param {Loop} loop As a scene from the kernel has it. */
+  isPast({ context, current }) {
+    const overtaken = this.#overtaken.delete(current);
+    return overtaken && context === this.loop.context && current !== this.wanted;
+  }
+
   pause() {
     this.#metronome.stop();
   }
 
   /** @param {number} number */
   async #go(number) {
+    const from = this.wanted;
     this.#place(clamp(number, this.loop.first, this.loop.last));
+    this.#stride = this.wanted - from || this.#stride;
     this.#pending += 1;
+    const shown = this.#on.preview(this.loop, this.wanted);
+    if (shown && this.#asked !== null) this.#overtaken.add(this.#asked);
     await this.#queue(async () => {
-      await this.#on.ask("iteration", { loop: this.loop.key, number: this.wanted });
+      // The kernel's work can wait until what is shown has been painted.
+      if (shown) await new Promise((done) => requestAnimationFrame(() => setTimeout(done)));
+      this.#asked = this.wanted;
+      await this.#on.ask("iteration", { loop: this.loop.key, number: this.#asked });
+      this.#asked = null;
     });
     this.#pending -= 1;
+    requestAnimationFrame(() => this.#rest()); // The scene can be applied just after the answer.
+  }
+
+  #rest() {
+    if (this.#pending) return;
+    this.#overtaken.clear();
+    this.#on.rest(this.loop, this.wanted, this.#stride);
   }
 
   /** @param {number} number */

@@ -8,7 +8,7 @@ import { html } from "./dom.js";
 export class Toolbar {
   /**
    * @param {Actions} actions
-   * @param {{search: (direction: number) => void, colourBy: (role: Role) => void,
+   * @param {{search: (direction: number) => void, colourBy: (role: Colouring) => void,
    *   chooseStep: (step: number) => void}} on
    */
   constructor(actions, on) {
@@ -21,10 +21,11 @@ export class Toolbar {
     });
     this.matches = html("span", { class: "wb-matches", role: "status" });
 
-    /** @type {[Role, string, string][]} */
+    /** @type {[Colouring, string, string][]} */
     const colours = [
       ["value", "Values", "Colour by value size (c)"],
       ["gradient", "Gradients", "Colour by gradient size (c)"],
+      ["cost", "Cost", "Colour by time or memory. This runs each op again"],
     ];
     this.colours = toggles("Colour by", colours, on.colourBy);
 
@@ -80,7 +81,7 @@ export class Toolbar {
     this.stepCount.textContent = `of ${stepCount}`;
   }
 
-  /** @param {{colourBy: Role, canUndo: boolean, canStep: boolean, playing: boolean}} state */
+  /** @param {{colourBy: Colouring, canUndo: boolean, canStep: boolean, playing: boolean}} state */
   update({ colourBy, canUndo, canStep, playing }) {
     this.colours.press(colourBy);
     const { undo, undoIteration, step, stepIteration, finish, play } = this.buttons;

@@ -1,6 +1,8 @@
 // The data that the kernel sends. payload.py, and details.py and walk.py in the library, build it.
 
 type Role = "value" | "gradient";
+type Colouring = Role | "cost";
+type Measure = "forward" | "backward" | "nbytes";
 /** A name and the rest of a title: "h" and " = tanh". */
 type Heading = [name: string, rest: string];
 /** An array in a few characters, the log10 of its size, and whether it holds NaN or infinity. */
@@ -39,6 +41,8 @@ interface Card {
 
 interface Loop {
   key: number;
+  /** Two scenes with the same context differ only in this loop's iteration. */
+  context: number;
   /** Tells this run of the loop from the others. */
   run: number;
   header: string;
@@ -84,7 +88,41 @@ interface Truncation {
   whole: string;
 }
 
+/** A finding, or a difference from another tape. */
+interface Remark {
+  kind: string;
+  label: string;
+  name: string;
+  paragraphs: string[];
+  node: number;
+  /** The place among the cards of the one that gets the badge. */
+  card: number | null;
+  /** Its iteration, if that card is of another. */
+  elsewhere: string;
+  spread: number[];
+}
+
+/** A leaf that can be changed. Its numbers are flattened, with null for NaN or infinity. */
+interface Leaf {
+  node: number;
+  name: string;
+  shape: number[];
+  recorded: (number | null)[];
+  entries: Record<number, number>;
+}
+
+interface Costs {
+  /** In the order of the cards. */
+  readings: (Reading | null)[];
+  scale: Scale | null;
+  ends: string[];
+  total: string;
+}
+
 interface Picture {
+  remarks: Remark[];
+  leaves: Leaf[];
+  costs: Record<Measure, Costs> | null;
   loops: Loop[];
   svg: string;
   width: number;
@@ -107,6 +145,10 @@ interface Scene {
   revision: number;
   /** The loop that `wb.show` was given. */
   focus: number | null;
+  /** The node to select, whenever the count has grown. */
+  pointer: [count: number, node: number | null];
+  /** Whether it is a copy with some leaves changed. */
+  changed: boolean;
   trail: string[];
 }
 

@@ -5,12 +5,15 @@ import { clamp, fill, html } from "./dom.js";
 import { exportSvg } from "./export.js";
 import { Footer } from "./footer.js";
 import { Kernel } from "./kernel.js";
+import { Lookahead } from "./lookahead.js";
 import { Loops } from "./loops.js";
 import { Panel } from "./panel.js";
 import { Player } from "./player.js";
+import { Remarks } from "./remarks.js";
 import { Stage } from "./stage.js";
 import { Toolbar } from "./toolbar.js";
 import { NOT_WALKING } from "./walk.js";
+import { WhatIf } from "./whatif.js";
 
 // The least heights are those that the panel needs.
 const SCALARS_HEIGHT = 380;
@@ -19,17 +22,23 @@ const MAX_HEIGHT = 580;
 const LOOP_HEIGHT = 470; // Fixed, or the scrubber would move under the pointer.
 const PAN_STEP = 80;
 const ZOOM_STEP = 1.25;
+const REVIEW_MS = 350; // The pause after new numbers before they are diagnosed.
+const FOLLOWERS = ["details", "norms", "heat", "shares", "truncation"];
 
 export class GraphView {
   /** @type {Scene} */
   #scene;
   /** @type {number | null} The user's choice. Until they make one, the head is shown. */
   #chosen = null;
-  /** @type {Role | null} Until the user chooses, gradients are coloured once there are any. */
+  /** @type {Colouring | null} Until the user chooses, gradients are coloured once there are any. */
   #chosenColour = null;
   /** @type {number | null} The call that is being opened or closed. */
   #toggling = null;
   #match = 0;
+  #pointed = 0;
+  #reviewTimer = 0;
+  /** The model's scene, as last seen. What is drawn may be ahead of it. */
+  #received = "";
   /** The scene's text and the position, as they were last drawn. */
   #drawn = { scene: "", position: NOT_WALKING };
   /** @type {(number | null)[]} What was selected outside each cached call that is open. */
@@ -46,9 +55,41 @@ export class GraphView {
     this.#scene = JSON.parse(model.get("scene"));
     this.kernel = new Kernel(model);
     this.player = new Player(model, this.kernel, () => this.#paint());
-    this.panel = new Panel(this.kernel, (node) => this.#open(node));
-    this.loops = new Loops(this.kernel, (ask, parameters) => this.#ask(ask, parameters), removed);
-    this.footer = new Footer((position) => this.player.seek(position));
+    this.lookahead = new Lookahead(this.kernel);
+    this.remarks = new Remarks({
+      goTo: (number, step) => this.#ask("remark", { number, step }),
+      diagnose: () => this.#review(true).then(() => this.remarks.close()),
+    });
+    this.whatIf = new WhatIf({
+      change: (entries) => this.#change(entries),
+      restore: () => this.#ask("restore", {}),
+    });
+    this.panel = new Panel(this.kernel, {
+      open: (node) => this.#open(node),
+      stepHere: actions.stepHere,
+      remarksOn: (node) => this.remarks.sectionsFor(node),
+    });
+    this.loops = new Loops(
+      this.kernel,
+      {
+        ask: (ask, parameters) => this.#ask(ask, parameters),
+        preview: (loop, number) => {
+          // The backward pass is sent for one picture at a time, so then the kernel must be asked.
+          const text = !this.#walk && this.lookahead.sceneAt(loop, number);
+          if (text) this.#update(text);
+          return Boolean(text);
+        },
+        rest: (...where) => {
+          this.#update(this.#received);
+          if (!this.#walk) this.lookahead.fetch(...where);
+        },
+      },
+      removed,
+    );
+    this.footer = new Footer(
+      (position) => this.player.seek(position),
+      () => this.#paint(),
+    );
     this.toolbar = new Toolbar(actions, {
       search: (direction) => this.#search(direction),
       colourBy: (role) => this.#colour(role),
@@ -62,6 +103,13 @@ export class GraphView {
       },
       removed,
     );
+    const copy = html(
+      "div",
+      { class: "wb-copy" },
+      html("b", {}, "Changed copy"),
+      html("span", {}, " · your variables are untouched"),
+    );
+    this.stage.element.append(this.remarks.element, copy);
     this.element = html(
       "div",
       { class: model.get("docked") ? "wb wb-docked" : "wb", role: "group" },
@@ -69,31 +117,50 @@ export class GraphView {
       this.#trail,
       this.#notices,
       html("div", { class: "wb-main" }, this.stage.element, this.panel.element),
+      this.whatIf.element,
       this.loops.element,
       this.footer.element,
     );
     this.element.ariaLabel = "Recorded graph";
     listenForKeys(this.element, actions, removed);
-    removed.addEventListener("abort", () => this.player.pause());
+    removed.addEventListener("abort", () => {
+      this.player.pause();
+      clearTimeout(this.#reviewTimer);
+    });
     // These often change in one message, and are then all in place by the first event.
     for (const name of ["scene", "walk", "position"]) {
-      model.on(`change:${name}`, () => this.#update(model));
+      model.on(`change:${name}`, () => this.#receive(model));
     }
-    this.#update(model);
+    this.#receive(model);
+    this.#reviewSoon();
   }
 
   /** @param {Model} model */
-  #update(model) {
+  #receive(model) {
+    const text = model.get("scene");
+    const isNew = text !== this.#received;
+    this.#received = text;
+    if (isNew) this.lookahead.keep(text);
+    this.#update(isNew && !this.loops.isPast(JSON.parse(text)) ? text : this.#drawn.scene);
+  }
+
+  /** @param {string} scene As text. */
+  #update(scene) {
     const [before, walk] = [this.#drawn, this.player.walk];
     this.player.load();
     const { position } = this.player;
-    const now = (this.#drawn = { scene: model.get("scene"), position });
+    const now = (this.#drawn = { scene, position });
     const [redrawn, moved] = [now.scene !== before.scene, position !== before.position];
     if (!redrawn && !moved && walk === this.player.walk) return;
     if (redrawn) this.#showScene(JSON.parse(now.scene));
     if (moved && this.#walk) {
       this.#chosen = this.#walk.stepBefore(position)?.node ?? this.#scene.head;
       this.stage.reveal(this.#chosen);
+    }
+    const [count, node] = this.#scene.pointer;
+    if (count > this.#pointed) {
+      [this.#pointed, this.#chosen] = [count, node];
+      this.stage.reveal(node);
     }
     this.#paint();
     if (redrawn || moved || this.#walk) this.#showSelection();
@@ -107,6 +174,12 @@ export class GraphView {
       stepIteration: () => this.loops.active && this.player.moveByIteration(1),
       undoIteration: () =>
         this.loops.active && this.player.position > 0 && this.player.moveByIteration(-1),
+      stepHere: () => {
+        this.player.pause();
+        this.#ask("move", { node: this.#selected });
+      },
+      stepToNonFinite: () => this.remarks.stepToFirstNonFinite(),
+      nextFinding: () => this.remarks.goToNext(this.#selected ?? NaN),
       earlier: () => this.loops.scrub(-1),
       later: () => this.loops.scrub(1),
       leave: () =>
@@ -144,13 +217,18 @@ export class GraphView {
     return this.player.position === NOT_WALKING ? null : this.player.walk;
   }
 
-  /** @returns {Role} */
+  /** @returns {Colouring} */
   get #colourBy() {
     const gradients = Object.keys(this.#scene.picture?.readings.gradient ?? {});
     return this.#chosenColour ?? (this.#walk || gradients.length ? "gradient" : "value");
   }
 
+  get #costs() {
+    return this.#scene.picture?.costs?.[this.footer.measure];
+  }
+
   get #scale() {
+    if (this.#colourBy === "cost") return this.#costs?.scale ?? null;
     const recorded = this.#scene.picture?.scales[this.#colourBy];
     return recorded ?? (this.#colourBy === "gradient" ? this.#walk?.scale : null) ?? null;
   }
@@ -158,7 +236,11 @@ export class GraphView {
   /** @param {Scene} scene */
   #showScene(scene) {
     const depth = this.#scene.trail.length;
+    this.kernel.forget();
+    if (scene.revision !== this.#scene.revision) this.#reviewSoon();
     this.#scene = scene;
+    this.element.classList.toggle("wb-changed", scene.changed);
+    this.whatIf.show(scene);
     const cards = scene.picture?.cards ?? [];
     const least = cards.some((card) => card.outline.shape.length) ? ARRAYS_HEIGHT : SCALARS_HEIGHT;
     const fitted = clamp(scene.picture?.height ?? 0, least, MAX_HEIGHT);
@@ -179,7 +261,39 @@ export class GraphView {
     const loop = toggled || this.#chosen !== null ? undefined : this.loops.active?.loop;
     this.stage.show(scene.picture, [toggled?.node ?? null, this.#selected, scene.head], loop);
     if (toggled || !stayed) this.stage.camera.goHome();
+    this.remarks.show(this.stage.graph);
     this.#markMatches();
+  }
+
+  /**
+   * Puts a replay's numbers on the cards that are there. The review then brings a whole scene.
+   * @param {import("./whatif.js").Entry[]} entries
+   */
+  async #change(entries) {
+    clearTimeout(this.#reviewTimer);
+    const answer = this.kernel.askWith("change", { entries }, FOLLOWERS);
+    const { revision, readings, scales } = await answer.finally(() => this.#reviewSoon());
+    const { picture } = this.#scene;
+    if (!picture || revision <= this.#scene.revision) return;
+    Object.assign(this.#scene, { revision, changed: true });
+    Object.assign(picture, { readings, scales, remarks: [], costs: null });
+    picture.loops.forEach((loop) => (loop.context = NaN)); // No scene at hand has these numbers.
+    this.element.classList.add("wb-changed");
+    this.remarks.show(this.stage.graph);
+    this.loops.follow(revision);
+    this.#paint();
+    this.#showSelection();
+  }
+
+  #reviewSoon() {
+    clearTimeout(this.#reviewTimer);
+    this.#reviewTimer = setTimeout(() => this.#review(false), REVIEW_MS);
+  }
+
+  /** @param {boolean} insist Diagnose the tape however large it is. */
+  async #review(insist) {
+    const answer = await this.#ask("review", { insist, costs: this.#colourBy === "cost" });
+    if (answer?.undiagnosed) this.remarks.offer();
   }
 
   /**
@@ -253,17 +367,21 @@ export class GraphView {
     const { position, playing, done, message } = this.player;
     const colourBy = this.#colourBy;
     this.element.dataset.colour = colourBy;
-    this.stage.graph?.paint(colourBy, this.#scale, this.#walk, position);
+    this.stage.graph?.paint(colourBy, this.#scale, this.#walk, position, this.#costs);
     this.toolbar.update({ colourBy, playing, canUndo: position > 0, canStep: !done });
-    this.footer.showLegend(colourBy, this.#scale);
+    if (colourBy === "cost") this.footer.showCostLegend(this.#costs);
+    else this.footer.showLegend(colourBy, this.#scale);
     const count = this.#scene.nodeCount;
     const size = `${count.toLocaleString("en")} ${count === 1 ? "node" : "nodes"}`;
-    this.footer.showProgress(this.#walk, position, message || `${size} · click one to inspect it`);
+    const summed = colourBy === "cost" && this.loops.active;
+    const hint = summed ? "costs are summed over iterations" : "click one to inspect it";
+    this.footer.showProgress(this.#walk, position, message || `${size} · ${hint}`);
   }
 
-  /** @param {Role} role */
+  /** @param {Colouring} role */
   #colour(role) {
     this.#chosenColour = role;
+    if (role === "cost") this.#review(false);
     this.#paint();
   }
 
@@ -282,6 +400,7 @@ export class GraphView {
       "wb-selected",
       (card) => card === home || (card.node === node && card.kind !== "carried"),
     );
+    this.whatIf.select(node);
     const outline = home?.node === node ? home.outline : undefined;
     const { position } = this.player;
     this.panel.show(node === null ? null : { node, outline, walk: this.#walk, position });
@@ -330,6 +449,10 @@ export class GraphView {
     const tint = getComputedStyle(this.element).getPropertyValue("--wb-tint");
     const [low, high] = this.#scale ?? [];
     const legend = `Colour: ${this.#colourBy} size, on a log scale from 1e${low} to 1e${high}`;
-    exportSvg(this.stage.graph, tint, this.#scale ? legend : "");
+    exportSvg(
+      this.stage.graph,
+      tint,
+      !this.#scale ? "" : this.#colourBy === "cost" ? this.footer.costText : legend,
+    );
   }
 }
