@@ -81,7 +81,25 @@ def test_through_time_notebook(open_notebook):
 
     exploding = notebook.view(5)
     assert gradient_at(exploding, "h = tanh", 0) > 1e6 * gradient_at(exploding, "h = tanh", 59)
-    lstm = notebook.view(7)
+
+    # One slider takes it from vanishing to exploding, on the cards and in the charts.
+    sliding = notebook.view(7)
+    assert gradient_at(sliding, "h = tanh", 0) == near(norms[0])
+    charted = sliding.root.get_by_label("Norm by iteration").locator("figcaption b")
+    sliding.root.get_by_label("Slide gain").fill("3")
+    expect(sliding.root.get_by_text("Changed copy")).to_be_visible()
+    grown, _ = through_time_by_hand(notebook, gain=3)
+    assert grown[0] > 100 * grown[59]
+    assert gradient_on(sliding, "h = tanh") == near(grown[0])
+    expect(sliding.root.locator(".wb-charts")).to_have_attribute("aria-busy", "false")
+    assert number(charted.inner_text()) == near(grown[0])
+    for iteration in (1, 2, 3):  # The later ones have been fetched ahead.
+        assert gradient_at(sliding, "h = tanh", iteration) == near(grown[iteration])
+    sliding.button("Reset changes").click()
+    expect(sliding.root.get_by_text("Changed copy")).to_be_hidden()
+    assert gradient_at(sliding, "h = tanh", 2) == near(norms[2])
+
+    lstm = notebook.view(9)
     assert 0.1 < gradient_at(lstm, "c = add", 1) / gradient_at(lstm, "c = add", 59) < 10
 
 
