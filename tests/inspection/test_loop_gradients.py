@@ -159,3 +159,27 @@ def test_looking_into_a_cached_loop_runs_a_custom_backward_only_for_gradients():
     assert loop.grads("h").tolist() == [4, 2, 1]
     assert [loop["h"].at(t).grad for t in range(3)] == [4, 2, 1]
     assert len(heads) == 3
+
+
+@pytest.mark.parametrize("prepare", [lambda W: W, lambda W: 2 * W.T])
+@pytest.mark.parametrize("steps", [1, 2])
+def test_a_cached_loop_splits_gradients_as_an_eager_one_does(prepare, steps):
+    def rnn(U, h):
+        for x in np.linspace(0, 1, 4):
+            h = np.tanh(U @ h + x)
+        return h, h.sum()
+
+    found = []
+    for run in (rnn, wb.cached(rnn)):
+        W = wb.variable([[0.5, -0.2], [0.1, 0.4]], name="W")
+        with wb.record() as tape:
+            for _ in range(steps):
+                h, total = run(prepare(W), W[0])
+                (total * h[0] + np.sum(W**2)).backward()
+                whole = W.grad
+                W -= 0.1 * whole
+        loops = tape.loops[0].loops
+        assert np.allclose(loops[-1].truncated(W, 4), whole)
+        found.append([loops[0].contributions(W), loops[0].truncation("W")])
+        assert np.allclose(loops[0].shares([W])[0].norms, np.linalg.norm(found[0][0], axis=(1, 2)))
+    assert np.allclose(*found)

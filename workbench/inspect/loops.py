@@ -1,19 +1,17 @@
 """The loops of a tape as a reader sees them: Python's own, `foreach` and `while_loop`."""
 
 import ast
-import copy
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from workbench.cached.pulling import seeds_for
 from workbench.core.array import Array, history_of
-from workbench.core.backward import Seeds, backward_from
+from workbench.core.backward import Seeds
 from workbench.core.errors import GraphError
 from workbench.core.laps import DeclaredLoop
 from workbench.core.memory import budget
@@ -21,19 +19,18 @@ from workbench.core.node import Leaf, Node
 from workbench.core.op import Value
 from workbench.core.sites import Source
 from workbench.core.tape import Tape, jupyter
-from workbench.core.variables import backward_passes
 from workbench.core.versions import restored
 from workbench.inspect.body import Body
 from workbench.inspect.index import name_of
 from workbench.inspect.iterations import FoundLoop, Iteration
 from workbench.inspect.nodes import TapeNode, TapeView, gradient_on_host, on_host
-from workbench.inspect.through_time import LoopGradients
+from workbench.inspect.opened_loops import LoopingCall
+from workbench.inspect.through_time import CallGradients, LoopGradients
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 Weight = Array | TapeNode | str
-GetView = Callable[[], TapeView]  # gives a loop's view, once it has run any backward that is due
 # By default `truncation` follows gradients through about this many iterations in all.
 _TRUNCATION_WORK = 20_000
 
@@ -78,17 +75,25 @@ def norms_of(arrays: Sequence[Value]) -> Value:
     return norms
 
 
-class Position:
+class _PartOfLoop:
+    _bare_view: TapeView
+    _call: LoopingCall | None  # the cached call that the loop is in
+
+    @property
+    def _view(self) -> TapeView:
+        """With its gradients."""
+        if self._call:
+            self._call.run_backward()
+        return self._bare_view
+
+
+class Position(_PartOfLoop):
     """One op of a loop's body, across the iterations."""
 
     def __init__(self, loop: "Loop", number: int, nodes: dict[int, Node]) -> None:
         self.number = number
-        self._get_view, self._length, self._nodes = loop._get_view, len(loop), nodes
-        self._found = loop._found
-
-    @property
-    def _view(self) -> TapeView:
-        return self._get_view()
+        self._bare_view, self._length, self._nodes = loop._bare_view, len(loop), nodes
+        self._found, self._call = loop._found, loop._call
 
     def __repr__(self) -> str:
         return f"<Position {self.number}: {self.node.name or self.node.op}>"
@@ -123,8 +128,8 @@ class Position:
         if of not in ("value", "grad"):
             raise ValueError(f'Expected "value" or "grad", not {of!r}.')
         to_host = on_host if of == "value" else gradient_on_host
-        if of == "grad":
-            self._get_view()  # backward may be still to run
+        if of == "grad" and self._call:
+            self._call.run_backward()
         arrays: list[Value] = [None] * self._length
         for number, node in self._nodes.items():
             held = getattr(node, of, None)
@@ -174,16 +179,12 @@ def _largest(table: Value) -> Value:
     return table[np.abs(table).argmax(0), np.arange(table.shape[1])]
 
 
-class Loop:
+class Loop(_PartOfLoop):
     """One run of a loop, as the tape stood when it was asked for. Holding it holds its tape."""
 
-    def __init__(self, view: TapeView, found: FoundLoop, get_view: GetView | None = None) -> None:
+    def __init__(self, view: TapeView, found: FoundLoop, call: LoopingCall | None = None) -> None:
         self._bare_view, self._found, self._index = view, found, view.index
-        self._get_view = get_view or (lambda: view)
-
-    @property
-    def _view(self) -> TapeView:
-        return self._get_view()
+        self._call = call
 
     def __len__(self) -> int:
         return len(self._found.iterations)
@@ -243,7 +244,7 @@ class Loop:
 
     def loops_in(self, iteration: int) -> list["Loop"]:
         found = self._found.iterations[iteration]
-        return loops_among(self._bare_view, found.loops, found.nodes, found, self._get_view)
+        return loops_among(self._bare_view, found.loops, found.nodes, found, self._call)
 
     def nodes(self, iteration: int) -> list[TapeNode]:
         """The ops of one iteration, with those of its inner loops."""
@@ -346,38 +347,35 @@ class Loop:
 
     def _versions(self, weight: Weight) -> list[Node]:
         if isinstance(weight, str):
-            weight = self.tape[weight]
+            view = self._call.outer if self._call and weight not in self.tape else self._view
+            weight = view.tape[weight]
         node = weight._node if isinstance(weight, TapeNode) else history_of(weight)
         if node in self._body.iteration_of:
             raise ValueError("This is computed inside the loop. For its gradients, use loop.grads.")
-        variable = node.variable if type(node) is Leaf else None
-        shown = self._index.shown
-        leaves = (each for each in shown if type(each) is Leaf and each.variable is variable)
-        if versions := list(leaves) if variable else [node] * (node in shown):
-            return [*versions]
-        raise KeyError("This array was not used on the loop's tape.")
+        versions = _versions_on(self._view, node)
+        if not versions and self._call:
+            versions = _versions_on(self._call.outer, node)
+        if not versions:
+            raise KeyError("This array was not used on the loop's tape.")
+        return versions
+
+    def _wrap(self, weight: Node) -> TapeNode:
+        view = self._call.outer if self._call and weight not in self._index.shown else self._view
+        return view.wrap(weight)
 
     def weight_node(self, weight: Weight) -> TapeNode:
-        return self._view.wrap(self._versions(weight)[-1])
+        return self._wrap(self._versions(weight)[-1])
 
-    def _seeds(self) -> Seeds:
-        """Where backward began: the latest, or that of the loop's own training step."""
-        heads = self.tape._log.heads
-        last = next(reversed(self._body.position_of))
-        if len(self._index.steps) > 1:
-            step = next(step for step in self._index.steps if last in step)
-            if not any(head in step for head, _seed in heads):
-                reached = [n for n in step if n.parents and getattr(n, "grad", None) is not None]
-                read = {each for node in reached for each in self._index.shown_inputs(node)[0]}
-                heads = [(node, restored(node.grad)) for node in reached if node not in read]
-        if not heads:
-            raise GraphError(
-                self.tape.notice or "There are no gradients yet. Call backward() first."
-            )
-        return heads
-
-    def _gradients(self, weights: list[list[Node]]) -> LoopGradients:
-        return LoopGradients(self._index, self._found, self._seeds(), weights)
+    def _gradients(self, weights: list[list[Node]]) -> LoopGradients | CallGradients:
+        seeds = _seeds(self._view, next(reversed(self._body.position_of)))
+        inside = partial(LoopGradients, self._index, self._found, seeds)
+        if self._call is None:
+            return inside(weights)
+        outer, node = self._call.outer, self._call.node
+        weights = [_versions_on(outer, versions[-1]) or versions for versions in weights]
+        return CallGradients(
+            outer.index, _seeds(outer, node), weights, node, self._call.inputs, inside
+        )
 
     def _rows_for(self, weight: Node, count: int) -> Value:
         nbytes = count * weight.size * weight.dtype.itemsize
@@ -421,7 +419,7 @@ class Loop:
         for number in reversed(range(len(self) - 1)):
             idle = norms[:, number] == 0
             running[idle, number] = running[idle, number + 1]
-        wrapped = [self._view.wrap(each[-1]) for each in versions]
+        wrapped = [self._wrap(each[-1]) for each in versions]
         return [Shares(*each) for each in zip(wrapped, norms, running, strict=True)]
 
     def truncation(self, weight: Weight, max_steps: int | None = None) -> Value:
@@ -457,6 +455,29 @@ class Loop:
         return overview(self, name, weight)
 
 
+def _versions_on(view: TapeView, node: Node) -> list[Node]:
+    """A variable has a leaf for each value that it took."""
+    variable = node.variable if type(node) is Leaf else None
+    shown = view.index.shown
+    if variable is None:
+        return [node] * (node in shown)
+    return [each for each in shown if type(each) is Leaf and each.variable is variable]
+
+
+def _seeds(view: TapeView, member: Node) -> Seeds:
+    """Where backward began: the latest, or that of the training step that has `member`."""
+    index, heads = view.index, view.tape._log.heads
+    if len(index.steps) > 1:
+        step = next(step for step in index.steps if step[-1].order >= member.order)
+        if not any(head in step for head, _seed in heads):
+            reached = [n for n in step if n.parents and getattr(n, "grad", None) is not None]
+            read = {each for node in reached for each in index.shown_inputs(node)[0]}
+            heads = [(node, restored(node.grad)) for node in reached if node not in read]
+    if not heads:
+        raise GraphError(view.tape.notice or "There are no gradients yet. Call backward() first.")
+    return heads
+
+
 def _norm(array: Value) -> float:
     squared = float(np.vdot(array, array).real)
     return math.sqrt(squared) if 1e-30 < squared < 1e30 else float(norms_of([array])[0])
@@ -467,38 +488,21 @@ def loops_among(
     found: list[FoundLoop],
     nodes: list[Node],
     around: Iteration | None,
-    get_view: GetView | None = None,
+    call: LoopingCall | None = None,
 ) -> list[Loop]:
     """`found`, and the loops in the cached calls among `nodes` that are directly in `around`."""
     starts = [
         (
             next(each.nodes[0].order for each in loop.iterations if each.nodes),
-            Loop(view, loop, get_view),
+            Loop(view, loop, call),
         )
         for loop in found
     ]
     innermost = view.index.loop_tree.innermost
     for node in nodes:
         if getattr(node.op, "has_loops", False) and innermost.get(node) is around and node.args:
-            starts += [(node.order, loop) for loop in _loops_in_call(node)]
+            inner = LoopingCall(view, node)
+            index = inner.view.index
+            loops = loops_among(inner.view, index.loop_tree.loops, index.recorded, None, inner)
+            starts += [(node.order, loop) for loop in loops]
     return [loop for _start, loop in sorted(starts, key=lambda each: each[0])]
-
-
-def _loops_in_call(node: Node) -> list[Loop]:
-    """Its backward waits until gradients are asked for, as it may run the user's own code."""
-    assert node.args is not None
-    program = node.op.program  # type: ignore[attr-defined]
-    saved = copy.copy(node.args[-2])
-    heads, saved.heads = saved.heads, {}
-    tape, values = program.open(saved, node.parents)
-    seeds = seeds_for([values[symbol] for symbol in program.graph.outputs], heads)
-    view = tape._view
-
-    @cache
-    def after_backward() -> TapeView:
-        if seeds:
-            backward_from(seeds)
-            backward_passes.count[0] -= 1  # looking must not turn spent gradients into zeros
-        return view
-
-    return loops_among(view, view.index.loop_tree.loops, view.index.recorded, None, after_backward)

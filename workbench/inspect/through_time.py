@@ -46,28 +46,16 @@ class _Pass(BackwardPass):
             BackwardPass._route(receiver, parent, share, mask, total)
 
 
-class LoopGradients:
-    """Splits the gradients of some weights. Each weight is a list of nodes: its versions."""
+class _WeightGradients:
+    """Passes that end at some weights. Each weight is a list of nodes: its versions."""
 
-    def __init__(
-        self, index: Index, loop: FoundLoop, seeds: Seeds, weights: list[list[Node]]
-    ) -> None:
+    def __init__(self, index: Index, seeds: Seeds, weights: list[list[Node]]) -> None:
         self._seeds, self._weights = seeds, weights
         self._wanted = {node for versions in weights for node in versions}
-        filled = [each for each in loop.iterations if each.nodes]
-        self._numbers = [each.number for each in filled]
-        self._ends = [each.nodes[-1].order for each in filled]
-        self._start = filled[0].nodes[0].order
         self._useful = set(self._wanted)  # the nodes that depend on a weight
         for node in index.recorded:
             if not self._useful.isdisjoint(node.parents):
                 self._useful.add(node)
-
-    def _iteration(self, node: Node | None) -> int | None:
-        """Whatever ran between the loop's first and last op counts as part of it."""
-        if node is None or not self._start <= node.order <= self._ends[-1] or type(node) is Leaf:
-            return None
-        return self._numbers[bisect.bisect_left(self._ends, node.order)]
 
     def _new_pass(self, switch: Switch | None = None, seeds: Seeds | None = None) -> _Pass:
         """`switch` names the pass that gets a share, and None leaves the share in this one."""
@@ -93,6 +81,25 @@ class LoopGradients:
             parts = [restored(found[node]) for node in versions if node in found]
             gradients.append(sum(parts[1:], parts[0]) if parts else None)
         return gradients
+
+
+class LoopGradients(_WeightGradients):
+    """Splits the gradients of some weights."""
+
+    def __init__(
+        self, index: Index, loop: FoundLoop, seeds: Seeds, weights: list[list[Node]]
+    ) -> None:
+        super().__init__(index, seeds, weights)
+        filled = [each for each in loop.iterations if each.nodes]
+        self._numbers = [each.number for each in filled]
+        self._ends = [each.nodes[-1].order for each in filled]
+        self._start = filled[0].nodes[0].order
+
+    def _iteration(self, node: Node | None) -> int | None:
+        """Whatever ran between the loop's first and last op counts as part of it."""
+        if node is None or not self._start <= node.order <= self._ends[-1] or type(node) is Leaf:
+            return None
+        return self._numbers[bisect.bisect_left(self._ends, node.order)]
 
     def by_iteration(self, report: Callable[[int, list[Value]], None]) -> None:
         """Report, last iteration first, what each passes out of the loop to each weight."""
@@ -154,3 +161,43 @@ class LoopGradients:
             self._finish(entering.popitem()[1])
             beyond.switch = None
         return found + [self._finish(engine) for engine in leaving]
+
+
+class CallGradients(_WeightGradients):
+    """`LoopGradients` for a loop in a cached call: they go on from its inputs to the weights.
+
+    `inside` splits the gradients of nodes on the call's own tape, and `inputs` has the leaf there
+    for each parent of `call`. A weight that is itself on that tape goes no further.
+    """
+
+    def __init__(
+        self,
+        index: Index,
+        seeds: Seeds,
+        weights: list[list[Node]],
+        call: Node,
+        inputs: list[Node | None],
+        inside: Callable[[list[list[Node]]], LoopGradients],
+    ) -> None:
+        super().__init__(index, seeds, weights)
+        self._call = call
+        pairs = zip(call.parents, inputs, strict=True)
+        self._exits = {leaf: parent for parent, leaf in pairs if leaf and parent in self._useful}
+        self._inside = inside([*weights, *([leaf] for leaf in self._exits)])
+
+    def _onward(self, gradients: list[Value], seeds: Seeds | None = None) -> list[Value]:
+        """With `seeds`, what goes around the call is added."""
+        count, unused = len(self._weights), self._new_pass()
+        engine = self._new_pass(lambda source, _: unused if source is self._call else None, seeds)
+        for parent, gradient in zip(self._exits.values(), gradients[count:], strict=True):
+            if parent is not None and gradient is not None:
+                engine._route(parent, gradient, None, None)
+        outside, unused.switch = self._finish(engine), None
+        return [a if b is None else b for a, b in zip(gradients, outside, strict=False)]
+
+    def by_iteration(self, report: Callable[[int, list[Value]], None]) -> None:
+        self._inside.by_iteration(lambda number, found: report(number, self._onward(found)))
+
+    def by_age(self, body: Body, steps: Callable[[int], int]) -> list[list[Value]]:
+        direct, *by_age = self._inside.by_age(body, steps)
+        return [self._onward(direct, self._seeds), *map(self._onward, by_age)]

@@ -50,6 +50,10 @@ def parts_of(node: Node) -> tuple[list[Value], tuple[Any, ...]]:
 
 
 def replay(tape: Tape, changes: Mapping[Any, Any]) -> Tape:
+    if not isinstance(changes, Mapping):
+        raise TypeError(
+            f'replay takes a dict such as {{"W": value}}, not {type(changes).__name__}.'
+        )
     return _Replay(tape, changes).tape
 
 
