@@ -183,3 +183,16 @@ def test_a_cached_loop_splits_gradients_as_an_eager_one_does(prepare, steps):
         found.append([loops[0].contributions(W), loops[0].truncation("W")])
         assert np.allclose(loops[0].shares([W])[0].norms, np.linalg.norm(found[0][0], axis=(1, 2)))
     assert np.allclose(*found)
+
+
+def test_a_state_that_is_only_added_to_is_cut_if_its_path_is_used():
+    speed = wb.variable(2.0)
+    with wb.record() as tape:
+        position, path = 0, []
+        for _ in range(3):
+            position = position + 0.5 * speed
+            path.append(position)
+        loss = np.stack(path).sum()
+    loss.backward()
+    # The three positions reach 1 + 1 + 1, 1 + 2 + 2 and 1 + 2 + 3 steps back.
+    assert tape.loops[0].truncation(speed).tolist() == [1.5, 2.5, 3]

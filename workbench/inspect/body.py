@@ -100,11 +100,29 @@ class Body:
     @cached_property
     def totals(self) -> set[int]:
         """The positions that only add up results, as in `loss = loss + ...`."""
-        found = {
-            number
-            for number, column in enumerate(self.columns)
-            if all(node.op.name in ("add", "subtract") for node in column.values())
+        return self._read_only_by_each_other(
+            {
+                number
+                for number, column in enumerate(self.columns)
+                if all(node.op.name in ("add", "subtract") for node in column.values())
+            }
+        )
+
+    @cached_property
+    def final_totals(self) -> set[int]:
+        """The `totals` of which later ops read only the last. The others are paths of a state."""
+        position_of, iteration_of = self.position_of, self.iteration_of
+        last = {number: next(reversed(self.columns[number])) for number in self.totals}
+        emitted = {
+            position_of[source]
+            for node in self._index.recorded
+            if node not in iteration_of
+            for source in node.parents
+            if source in position_of and iteration_of[source] < last.get(position_of[source], 0)
         }
+        return self._read_only_by_each_other(self.totals - emitted)
+
+    def _read_only_by_each_other(self, found: set[int]) -> set[int]:
         inner = [(source, target) for source, target, _ in self.edges if isinstance(source, int)]
         while spoiled := {source for source, target in inner if target not in found} & found:
             found -= spoiled

@@ -132,7 +132,7 @@ class LoopGradients(_WeightGradients):
         entering: dict[int, _Pass] = {}
 
         def collects(node: Node) -> bool:
-            return node.op in IN_PLACE or body.position_of.get(node) in body.totals
+            return node.op in IN_PLACE or body.position_of.get(node) in body.final_totals
 
         def enter(_source: Node | None, target: Node) -> _Pass | None:
             number = self._iteration(target)
