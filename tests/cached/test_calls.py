@@ -470,3 +470,23 @@ def test_filling_a_buffer_costs_only_the_rows():
         assert tracemalloc.get_traced_memory()[1] < 40e6
     finally:
         tracemalloc.stop()
+
+
+def test_a_loop_body_whose_shapes_change_from_step_to_step():
+    rows = np.array([[1.0, -1.0], [1.0, 1.0]])
+    f = wb.cached(lambda w: wb.foreach(lambda x, s: (None, s + (w * x)[x > 0].sum()), rows, 0.0)[1])
+    assert_array_equal(wb.grad(f)(X), [2, 1])
+
+
+def test_hooks_on_a_graph_with_a_loop():
+    def f(xs):
+        return wb.foreach(lambda x, total: (None, total + np.sin(x)), xs, xs[0] * 0)[1]
+
+    hooked, events = wb.cached(f), []
+    hooked.register_op_hook(lambda event: None)
+    op = wb.CachedOp(hooked.graph(X))
+    op.register_op_hook(events.append)
+    assert_allclose(op(X), np.sin(X).sum())
+    assert [(e.iteration, e.value) for e in events if e.op == "sin"] == [
+        ((at,), np.sin(x)) for at, x in enumerate(X)
+    ]

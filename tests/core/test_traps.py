@@ -87,6 +87,10 @@ def test_a_float16_gradient_with_many_terms():
     assert_allclose(gradient, np.ones(2, np.float16), rtol=0.01, strict=True)
 
 
+def test_clipping_integers_by_one_bound():
+    assert_array_equal(wb.array([0, 2]).clip(1), [1, 2])
+
+
 def test_out_by_position():
     x, out = wb.array([[1.0, 3.0]]), wb.array([0.0])
     assert np.var(x, 1, None, out, 1) is out

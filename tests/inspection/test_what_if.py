@@ -194,3 +194,16 @@ def test_a_cached_result_with_no_gradient_is_not_left_stale():
     with pytest.raises(wb.GraphError, match="result with no gradient"):
         tape.graph([x], loss)
     assert wb.CachedOp(tape.graph([x], doubled))(np.ones(2)).tolist() == [2, 2]
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: wb.grad(lambda v: (v * v).sum())(x.detach()) * x,
+        lambda x: (lambda c: wb.grad(lambda v: (v * c).sum())(OLD))(x.detach()) * x,
+        lambda x: wb.variable(x.detach()) * x,
+    ],
+)
+def test_values_that_a_replay_cannot_follow(f):
+    with pytest.raises(wb.GraphError, match="left the graph"):
+        recorded(f, OLD)[0].replay({"x": NEW})

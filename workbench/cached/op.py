@@ -23,7 +23,7 @@ from workbench.cached.signature import Same, flatten, without_repeats
 from workbench.cached.tracing import FunctionTrace
 from workbench.core import devices, trees
 from workbench.core.array import Array
-from workbench.core.errors import GraphError, TraceError
+from workbench.core.errors import GraphError, ShapeChanged, TraceError
 from workbench.core.modes import active_traces, state
 from workbench.core.protocols import store
 from workbench.core.tape import jupyter
@@ -95,6 +95,9 @@ class CachedOp:
             return self.__wrapped__(*args, **kwargs)  # becomes part of the outer graph
         if self.hooks or (active_traces and state.monitor in active_traces):
             return _monitoring().call_watched(self, args, kwargs)
+        return self._call_through_cache(args, kwargs)
+
+    def _call_through_cache(self, args: Any, kwargs: Any) -> Any:
         recording = state.recording
         private = recording is not None and recording.private
         key: list[Any] = [(recording is not None, private, state.training, devices.default.device)]
@@ -187,7 +190,13 @@ class CachedOp:
                 *values[: len(args)], **dict(zip(kwargs, values[len(args) :], strict=True))
             )
 
-        trace.call(by_position, self.name)
+        try:
+            trace.call(by_position, self.name)
+        except ShapeChanged as change:  # from one step of a loop to the next
+            if type(function) is GraphFunction or not trace.can_start_over():
+                raise
+            self._give_up(signature, change.summary)
+            return self.call_eagerly(args, kwargs)
         entry = Entry(trace, reach.guards, self.options)
         given = [*arguments, *[outside.handle for outside in trace.outsides[len(arguments) :]]]
         if entry.is_aliased(given):
@@ -208,7 +217,7 @@ class CachedOp:
         self._misses_in_a_row += 1
         if self._misses_in_a_row == _MISSES_WORTH_A_WARNING:
             message = f"{self.name} is traced again at every call, most recently because {reason}."
-            warnings.warn(f"{message} Pass what changes as an array.", NotCachedWarning, 3)
+            warnings.warn(f"{message} Pass what changes as an array.", NotCachedWarning, 4)
         entry.note_exits(given)
         saved = Saved([concrete(outside.value) for outside in trace.outsides], trace.values)
         self._last_saved = saved if entry.graph.marks else None
@@ -240,7 +249,7 @@ class CachedOp:
             self.last_entry = self._last_saved = None
         if failures == _TRIES_BEFORE_GIVING_UP:
             message = f"{self.name} runs eagerly, because {reason}."
-            warnings.warn(message, NotCachedWarning, stacklevel=4)
+            warnings.warn(message, NotCachedWarning, stacklevel=5)
 
     def _why(
         self, signature: tuple[Any, ...], args: Any, kwargs: Any, arguments: list[Any]
@@ -273,7 +282,7 @@ class CachedOp:
 
     def _entry_for(self, args: Any, kwargs: Any) -> Entry:
         if args or kwargs:
-            self(*args, **kwargs)
+            self._call_through_cache(args, kwargs)
         if self.last_entry is None:
             why = (
                 f"its last call {self._reasons[-1]}" if self._reasons else "it has not been called"

@@ -308,6 +308,12 @@ class FunctionTrace(Trace):
             self.give_up(f"it returns a {type(leaf).__name__}")
         return Result("constant", leaf)
 
+    def can_start_over(self) -> bool:
+        """Whether a call that failed has left everything as it was."""
+        wrote = any(outside.was_written for outside in self._captured.values())
+        impure = self.why_not_cached or self.effects.events or self.values
+        return not (wrote or impure or self._reach.guards.first_change())
+
     def undo_writes(self) -> None:
         """Put captured arrays back, so that the call can end as every later one will."""
         for outside in self._captured.values():

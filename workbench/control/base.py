@@ -166,7 +166,9 @@ class ControlOp(Op):
         flags = self.tracked_results([each is not None for each in parents], parameters)
         tracked = [at for at, flag in enumerate(flags) if flag]
         arrays = list(map(Array.wrap, values))
-        if recording is None or not tracked:
+        if state.monitor is not None and state.monitor.is_listening and not trace:
+            arrays = self.unroll(execution, operands)
+        elif recording is None or not tracked:
             for at in tracked:
                 arrays[at]._node = unrecorded(parents)
         elif recording.log.open is not None and not trace and execution.steps.saved:

@@ -33,7 +33,7 @@ def foreach(body: Body, data: Any, init_states: Any) -> tuple[Any, Any]:
             lambda states: body(map_leaves(_zero_row, data), states), init_states, data
         )
     states, outputs = map_leaves(_own_copy, init_states), _Outputs("foreach")
-    with _declared("foreach") as begin:
+    with declared_loop("foreach") as begin:
         for step in range(length):
             begin(step)
             result = body(map_leaves(operator.itemgetter(step), data), states)
@@ -49,7 +49,7 @@ def while_loop(
     checks.require_callable(func, "while_loop", "func")
     limit = checks.iteration_limit(max_iterations)
     states, outputs = map_leaves(_own_copy, loop_vars), _Outputs("while_loop")
-    with _declared("while_loop") as begin:
+    with declared_loop("while_loop") as begin:
         while outputs.steps != limit:
             begin(outputs.steps)
             arguments = checks.as_arguments(states)
@@ -74,7 +74,7 @@ def cond(pred: Any, then_func: Body, else_func: Body) -> Any:
     return then_func() if pred else else_func()
 
 
-def _declared(kind: str) -> contextlib.AbstractContextManager[Callable[[int | None], None]]:
+def declared_loop(kind: str) -> contextlib.AbstractContextManager[Callable[[int | None], None]]:
     recording = state.recording
     loop = recording.loop(kind) if recording else contextlib.nullcontext(lambda _step: None)
     return state.monitor.loop(loop) if state.monitor else loop

@@ -5,7 +5,6 @@ has no data, what its condition captures follows. A body takes a row of each of 
 states and what it captures, and gives its outputs and then the next states.
 """
 
-import contextlib
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -15,10 +14,10 @@ import numpy as np
 
 from workbench.cached.pulling import Heads, Wanted
 from workbench.control.base import ControlOp, Parameters, is_inexact, own_copy, tracked_outputs
+from workbench.control.eager import declared_loop
 from workbench.control.execution import Execution, rely_on_path, replay_step
 from workbench.core import devices
 from workbench.core.array import Array
-from workbench.core.modes import state
 from workbench.core.op import Value
 from workbench.core.shares import Selected
 from workbench.core.sums import GradientSum
@@ -151,11 +150,8 @@ class Loop(ControlOp):
         length = len(data[0]) if data else rely_on_path(execution)
         if not length:
             return [*map(Array.wrap, self._zero_rows(concrete(execution), 0)), *states]
-        outputs, recording = [], state.recording
-        declared = (
-            recording.loop(self.name) if recording else contextlib.nullcontext(lambda _: None)
-        )
-        with declared as begin:
+        outputs = []
+        with declared_loop(self.name) as begin:
             for step in range(length):
                 begin(step)
                 rows = [each[step] for each in data]

@@ -178,7 +178,8 @@ class Array:
             "tracked values; or use wb.array(...) for np.array(...) and for buffers, and `a @ x` "
             "for a.dot(x). Other libraries convert too: wrap a sparse matrix in wb.array, and use "
             "np.linalg, wb.nn or a wb.Function in place of SciPy's routines. To leave the graph on "
-            "purpose, use x.numpy() or x.detach().",
+            "purpose, use x.numpy() or x.detach(). If you use that import already, this function "
+            "is not supported: see docs/functions.md.",
         )
         return np.asarray(devices.host_view(value), dtype=dtype, copy=copy)
 

@@ -15,6 +15,7 @@ from workbench.core.names import assigned_name
 from workbench.core.node import CONSTANT, Lost
 from workbench.core.op import Value
 from workbench.core.protocols import one_call
+from workbench.core.shadows import EXITS, note_exit
 from workbench.core.sites import Call, user_frame
 from workbench.core.sparse import SparseArray, is_sparse
 from workbench.core.trees import map_leaves, map_with_path, path_name
@@ -77,6 +78,7 @@ def variable(
         )
     if contains_array(data):
         data = as_array(map_leaves(lambda x: x.detach() if isinstance(x, Array) else x, data))
+        note_exit(EXITS["call"], data)  # a replay cannot follow a value into a new variable
     value = _copy_of(data, dtype, device)
     if value.dtype.kind not in "fc":
         value = value.astype(np.float64)

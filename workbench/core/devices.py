@@ -65,7 +65,7 @@ def move(value: Value, target: str) -> Value:
 
 def host_view(value: Value) -> Value:
     """A NumPy array through which `value` cannot be changed."""
-    array = np.asarray(move(value, "cpu"))
+    array = value if type(value) is np.ndarray else np.asarray(move(value, "cpu"))
     # Going through a read-only buffer also stops `flags.writeable = True` and `.base[...] = 0`.
     return np.asarray(array.data.toreadonly())
 
@@ -74,7 +74,10 @@ def full(like: Value, shape: tuple[int, ...], fill: Any, dtype: Any) -> Value:
     """A new array on the device of `like`."""
     if not issubclass(type(like), (np.ndarray, np.generic)):
         return np.full_like(like, fill, dtype=dtype, shape=shape)
-    return np.full(shape, fill, dtype) if fill else np.zeros(shape, dtype)
+    array = np.zeros(shape, dtype)
+    if fill:
+        array.fill(fill)
+    return array
 
 
 @contextmanager

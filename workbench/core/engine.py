@@ -98,11 +98,13 @@ class BackwardPass:
                 raise _freed(node)
             rules = node.op.rules
 
-            if simple and type(g) in _DENSE and rules:
+            if simple and type(g) in _DENSE:
                 # The common case, which is `_visit` with nothing to decide.
                 if node.holder is not None:
                     kept[node] = g
                 count, position = len(args), -1
+                if not rules:
+                    count, shares = 0, _joint_shares(node, g, args, oldest)
                 for parent in node.parents:
                     position += 1
                     if parent is None or parent.order < oldest:
@@ -112,7 +114,7 @@ class BackwardPass:
                     elif count == 1:
                         share = rules[0](g, node.value, args[0])
                     else:
-                        share = rules[position](g, node.value, *args)
+                        share = rules[position](g, node.value, *args) if count else shares[position]
                     if type(share) not in _DENSE:
                         self._route(parent, share, None, g)
                         continue
@@ -284,16 +286,23 @@ class BackwardPass:
                     unseen.append(parent)
 
 
+def _joint_shares(node: Node, g: Value, args: tuple[Any, ...], oldest: int) -> Any:
+    wanted = []
+    for parent in node.parents:
+        wanted.append(parent is not None and parent.order >= oldest)
+    return shares_of(node, g, node.value, args, wanted) if True in wanted else ()
+
+
 def _unmasked(g: Any) -> Value:
     return g.g if type(g) is Selected else g
 
 
-def shares_of(
-    node: Node, g: Any, out: Value, args: tuple[Any, ...], wanted: list[bool]
-) -> list[Any]:
+def shares_of(node: Node, g: Any, out: Value, args: tuple[Any, ...], wanted: list[bool]) -> Any:
     op, count = node.op, len(wanted)
     if op.joint:
-        return list(op.joint(g, out, args[:count], wanted, *args[count:]))
+        if len(args) == count + 1:  # Python runs calls without `*` much faster
+            return op.joint(g, out, args[:count], wanted, args[count])
+        return op.joint(g, out, args[:count], wanted, *args[count:])
     shares = []
     for position, rule in enumerate(op.rules):
         shares.append(rule(g, out, *args) if wanted[position] else None)

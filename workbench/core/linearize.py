@@ -15,6 +15,7 @@ from workbench.core.modes import Scope, current_trace, state
 from workbench.core.node import Leaf, Lost, Node, new_leaf, next_order
 from workbench.core.op import Kind, Op, Value
 from workbench.core.recording import Recording
+from workbench.core.shadows import EXITS, note_exit
 from workbench.core.sites import Call, user_frame
 
 Argnums = int | Sequence[int]
@@ -78,6 +79,7 @@ class Linearized:
     def _input(self, data: Any) -> Array:
         if self._outer and isinstance(data, Array) and any(usable((data._node,), self._outer)):
             return ARGUMENT(data)  # type: ignore[no-any-return]
+        note_exit(EXITS["call"], data)  # a replay cannot follow a value into a new leaf
         value = raw(data if isinstance(data, Array) else as_array(data).copy(order="K"))
         if not is_differentiable(value):
             value = value.astype(np.float64)
@@ -114,6 +116,8 @@ class Linearized:
         tracked = recording is not None and (
             self.nested or any(isinstance(head, Array) and head._node for head in heads.values())
         )
+        for output, _head in () if tracked else pairs:
+            note_exit(EXITS["call"], output)  # nor into a gradient that is not recorded
         free = last and not self.nested and not tracked
         return differentiate(pairs, self.inputs, tracked=tracked, free=free, only=only)
 

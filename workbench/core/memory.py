@@ -11,12 +11,18 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from workbench.core.node import Node
 from workbench.core.op import Value
 from workbench.core.versions import Version
 
 if TYPE_CHECKING:
     from workbench.core.tape import Tape
+
+# Backward frees many arrays at once, and glibc would hand their pages back only to fault them in
+# again at the next step. It stops doing so for sizes up to the largest block it has seen freed.
+np.empty(16 << 20, np.uint8)
 
 NODE_BYTES = 1000  # a node with its tuples, its call site, and the headers of its arrays
 _SHARED_FROM_BYTES = 4096  # larger arrays are counted once, however many nodes refer to them

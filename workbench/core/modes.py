@@ -34,7 +34,7 @@ def current_trace() -> Any:
 
 
 def push(recording: Recording | None, paused: bool, training: bool) -> None:
-    modes = vars(state)  # one thread-local lookup for all of them
+    modes = state.__dict__  # one thread-local lookup for all of them
     outer = modes["recording"]
     modes["outer"].append((outer, modes["suspended"], modes["paused"], modes["training"]))
     modes["suspended"] = outer or modes["suspended"]
@@ -42,7 +42,7 @@ def push(recording: Recording | None, paused: bool, training: bool) -> None:
 
 
 def pop() -> None:
-    modes = vars(state)
+    modes = state.__dict__
     modes["recording"], modes["suspended"], modes["paused"], modes["training"] = modes[
         "outer"
     ].pop()

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from types import CodeType, FrameType
 
-_LIBRARIES = frozenset({"workbench", "workbench_jupyter", "numpy", "contextlib", "copy"})
+_LIBRARIES = frozenset({"workbench", "workbench_jupyter", "numpy", "asyncio", "contextlib", "copy"})
 
 Position = tuple[int | None, int | None, int | None, int | None]
 
@@ -37,12 +37,12 @@ class LibraryCall:
 
 
 @lru_cache(maxsize=4096)
-def _is_library_module(name: str) -> bool:
-    return name.partition(".")[0] in _LIBRARIES
+def _is_library_module(name: str | None) -> bool:
+    return name is not None and name.partition(".")[0] in _LIBRARIES
 
 
 def is_library(frame: FrameType) -> bool:
-    return _is_library_module(frame.f_globals.get("__name__") or "")
+    return _is_library_module(frame.f_globals.get("__name__"))
 
 
 def user_frame(frame: FrameType) -> FrameType:

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from workbench.core import devices
-from workbench.core.array import Array, layout_of, raw
-from workbench.core.backward import backward
+from workbench.core.array import Array, history_of, layout_of, raw
+from workbench.core.backward import backward_from, seed_for
 from workbench.core.creation import array, variable
 from workbench.core.modes import state
 from workbench.core.op import Value
@@ -29,7 +29,7 @@ def _method(function: Any) -> Callable[..., Value]:
 
 
 for _function in (
-    *(np.all, np.any, np.argmax, np.argmin, np.argpartition, np.argsort, np.choose, np.clip),
+    *(np.all, np.any, np.argmax, np.argmin, np.argpartition, np.argsort, np.choose),
     *(np.cumprod, np.cumsum, np.diagonal, np.dot, np.max, np.mean, np.min, np.nonzero, np.prod),
     *(np.put, np.ravel, np.repeat, np.round, np.searchsorted, np.squeeze, np.std, np.sum),
     *(np.swapaxes, np.take, np.trace, np.var),
@@ -55,7 +55,7 @@ class _Methods:
 
     def backward(self: Any, head_grad: Any = None, *, retain_graph: bool = False) -> None:
         """Fill `.grad` of every variable that this array depends on. See `wb.backward`."""
-        backward([self], [head_grad], retain_graph=retain_graph)
+        backward_from([(history_of(self), seed_for(self, head_grad))], retain_graph)
 
     @one_call
     def to(self: Any, device: str) -> Value:
@@ -90,6 +90,9 @@ class _Methods:
         if dtype is not None and np.dtype(dtype) != self.dtype:
             return Array.wrap(np.asarray(self).view(dtype).copy())
         return self[...]
+
+    def clip(self: Any, min: Any = None, max: Any = None, *out: Any, **options: Any) -> Value:
+        return array_function(self, np.clip, (), (self, min, max, *out), options, 3)
 
     def compress(self: Any, condition: Any, axis: int | None = None) -> Value:
         return np.compress(condition, self, axis)
