@@ -10,13 +10,13 @@ from importlib.metadata import version
 
 import numpy as np
 
-from benchmarks import custom, scaling
+from benchmarks import custom, monitor, scaling
 from benchmarks.peers import PEERS
 from benchmarks.timing import best_seconds, in_own_process
-from benchmarks.workloads import LARGE, SMALL
+from benchmarks.workloads import LARGE, SELECTING, SMALL
 
 ROUNDS = 3
-WORKLOADS = SMALL | LARGE
+WORKLOADS = SMALL | SELECTING | LARGE
 # Each column is the time of the first, divided by that of the second.
 RATIOS = {
     "PyTorch / ours": ("PyTorch", "workbench"),
@@ -54,7 +54,7 @@ def main() -> None:
 
     row(["Workload", *PEERS, *RATIOS])
     row(["---"] * (1 + len(PEERS) + len(RATIOS)))
-    for title, group in (("small", SMALL), ("large", LARGE)):
+    for title, group in (("small", SMALL), ("selecting", SELECTING), ("large", LARGE)):
         ratios = {x: [times[a][x] / times[b][x] for a, b in RATIOS.values()] for x in group}
         for name in group:
             milliseconds = [f"{1000 * times[peer][name]:.3g}" for peer in PEERS]
@@ -66,6 +66,7 @@ def main() -> None:
     for contender, figures in custom.measure().items():
         print(f"  {contender}: {', '.join(f'{x:.1f} {how}' for how, x in figures.items())}")
     scaling.report()
+    monitor.report()
 
 
 if __name__ == "__main__":

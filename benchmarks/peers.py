@@ -9,7 +9,7 @@ import numpy as np
 from benchmarks.workloads import Workload
 
 Run = Callable[[], list[Any]]  # returns the gradients
-_SHARED = ("tanh", "exp", "log", "sin", "stack", "swapaxes")
+_SHARED = ("tanh", "exp", "log", "sin", "stack", "swapaxes", "where")
 
 
 def _functions(module: Any, **layers: Any) -> SimpleNamespace:

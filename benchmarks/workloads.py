@@ -104,6 +104,43 @@ def softmax_regression() -> Workload:
     return loss, _draw((20, 5), (5,), scale=0.1, dtype=float), _draw((32, 20), (32, 5), dtype=float)
 
 
+def relu_network() -> Workload:
+    def loss(lib: Any, parameters: Any, data: Any) -> Any:
+        (w, b), (x,) = parameters, data
+        for _ in range(30):
+            x = lib.relu(x @ w + b)
+        return x.sum()
+
+    return loss, _draw((16, 16), (16,), scale=0.3), _draw((8, 16))
+
+
+def character_rnn() -> Workload:
+    """As courses write it: column vectors, a softmax by hand, and one entry picked at each step."""
+
+    def loss(lib: Any, parameters: Any, data: Any) -> Any:
+        (w, v, embedding), (h,) = parameters, data
+        total = 0
+        for t in range(25):
+            h = lib.tanh(w @ h + embedding[:, t : t + 1])
+            scores = lib.exp(v @ h)
+            total = total - lib.log((scores / scores.sum())[t + 1, 0])
+        return total
+
+    parameters = _draw((32, 32), (30, 32), (32, 30), scale=0.2, dtype=float)
+    return loss, parameters, _draw((32, 1), dtype=float)
+
+
+def bouncing_balls() -> Workload:
+    def loss(lib: Any, parameters: Any, _data: Any) -> Any:
+        height, speed = parameters
+        for _ in range(50):
+            height = height + 0.1 * speed
+            speed = lib.where(height < 0, -0.9 * speed, speed - 0.1)
+        return (height * height).sum()
+
+    return loss, _draw((16,), (16,)), []
+
+
 def cnn() -> Workload:
     def loss(lib: Any, parameters: Any, data: Any) -> Any:
         (k1, k2, w), (x, y) = parameters, data
@@ -140,6 +177,12 @@ SMALL: dict[str, Callable[[], Workload]] = {
     "MLP 2-32-1, batch 64": lambda: _mlp(2, 32, 1, 64),
     "Scalar ODE, 200 steps, float64": scalar_ode,
     "Softmax regression, float64": softmax_regression,
+}
+# Small too, but full of selections, whose exact zeros cost time that the peers do not spend.
+SELECTING: dict[str, Callable[[], Workload]] = {
+    "ReLU network, 30 layers of 16": relu_network,
+    "Character RNN, 25 steps, float64": character_rnn,
+    "Bouncing balls with `where`, 50 steps": bouncing_balls,
 }
 LARGE: dict[str, Callable[[], Workload]] = {
     "LSTM, 50 steps, hidden 128": lstm,

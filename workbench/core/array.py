@@ -147,7 +147,8 @@ class Array:
     def _leave(self, way: Op) -> Value:
         if self._node is not None and way.name in ("item", "numpy") and state.exits_forbidden:
             raise ConversionError(state.exits_forbidden)
-        note_exit(way, self)
+        if state.recording is not None or state.paused:
+            note_exit(way, self)
         return self._seen()
 
     def numpy(self) -> Value:

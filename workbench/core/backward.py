@@ -18,7 +18,7 @@ from workbench.core.dispatch import as_array
 from workbench.core.engine import BackwardPass
 from workbench.core.errors import GraphError, ShapeError
 from workbench.core.memory import MARKED, UNHELD, Log, Segment, budget
-from workbench.core.modes import Scope, active_traces, current_trace, state
+from workbench.core.modes import Scope, active_traces, state
 from workbench.core.node import Leaf, Node
 from workbench.core.op import Op, Value
 from workbench.core.recording import Recording
@@ -85,8 +85,8 @@ def backward_from(seeds: Seeds, retain_graph: bool = False) -> None:
     # Nothing is stored until here, so an error or an interrupt leaves every `.grad` as it was.
     leaf_gradients = engine.leaf_gradients()
     backward_passes.count[0] += 1
-    if trace := current_trace():
-        trace.note_variable("backward", None)
+    if active_traces and state.trace is not None:
+        state.trace.note_variable("backward", None)
     for variable, grad in _by_variable(leaf_gradients).items():
         _store(variable, grad)
     if engine.kept:
@@ -105,7 +105,8 @@ def _by_variable(leaf_gradients: dict[Node, Value]) -> dict[Variable, Value]:
     for leaf, grad in leaf_gradients.items():
         if type(leaf) is Leaf and leaf.variable is not None and leaf.step is not None:
             leaf.step.differentiated = True
-            leaf.variable.note("differentiated")
+            if active_traces:
+                leaf.variable.note("differentiated")
             earlier = totals.get(leaf.variable)
             totals[leaf.variable] = grad if earlier is None else earlier + grad
     return totals
@@ -115,7 +116,7 @@ def _store(variable: Variable, grad: Value) -> None:
     if variable.grad_req == "add" and (earlier := variable.current_grad()) is not None:
         grad = grad + public_gradient(raw(earlier))
     if variable.grad_req != "null":
-        variable.set_grad(gradient_array(without_history(grad), like=None))
+        variable.set_grad(gradient_array(without_history(grad) if active_traces else grad, None))
 
 
 def keep_for_inspection(

@@ -11,7 +11,7 @@ from workbench.core.dispatch import Outputs, wrap_outputs
 from workbench.core.errors import GraphError
 from workbench.core.indexing import IN_PLACE
 from workbench.core.memory import MARKED
-from workbench.core.modes import active_traces, attached_hooks, current_trace, state
+from workbench.core.modes import active_traces, attached_hooks, state
 from workbench.core.node import Leaf, Node
 from workbench.core.op import Kind, Value
 from workbench.core.shadows import EXITS, note_exit
@@ -55,11 +55,14 @@ class BackwardPass:
         self._seeds = seeds
         self._check_from = Step.latest_end
         for head, seed in seeds:
-            self._route(head, seed, None, None)
+            if type(seed) in _DENSE and head not in self.pending and not (tracked or observer):
+                self._enqueue(head, seed)
+            else:
+                self._route(head, seed, None, None)
 
     def run(self, limit: int = -1) -> None:
         """Apply the rules of `limit` nodes, or of all."""
-        trace = current_trace()
+        trace = state.trace if active_traces else None
         try:
             self._run(limit)
         finally:
@@ -259,10 +262,11 @@ class BackwardPass:
         return total
 
     def leaf_gradients(self) -> dict[Node, Value]:
-        return {
-            leaf: total.value if type(total) is GradientSum else total
-            for leaf, total in self.pending.items()
-        }
+        gradients = self.pending.copy()
+        for leaf, total in gradients.items():
+            if type(total) is GradientSum:
+                gradients[leaf] = total.value
+        return gradients
 
     def _check_steps(self, first: Node) -> None:
         """Refuse to go back into a training step whose variables have since been updated."""
@@ -290,7 +294,12 @@ def _joint_shares(node: Node, g: Value, args: tuple[Any, ...], oldest: int) -> A
     wanted = []
     for parent in node.parents:
         wanted.append(parent is not None and parent.order >= oldest)
-    return shares_of(node, g, node.value, args, wanted) if True in wanted else ()
+    if True not in wanted:
+        return ()
+    joint: Any = node.op.joint
+    if len(args) == len(wanted) + 1:  # Python runs calls without `*` much faster
+        return joint(g, node.value, args[:-1], wanted, args[-1])
+    return shares_of(node, g, node.value, args, wanted)
 
 
 def _unmasked(g: Any) -> Value:
@@ -300,8 +309,6 @@ def _unmasked(g: Any) -> Value:
 def shares_of(node: Node, g: Any, out: Value, args: tuple[Any, ...], wanted: list[bool]) -> Any:
     op, count = node.op, len(wanted)
     if op.joint:
-        if len(args) == count + 1:  # Python runs calls without `*` much faster
-            return op.joint(g, out, args[:count], wanted, args[count])
         return op.joint(g, out, args[:count], wanted, *args[count:])
     shares = []
     for position, rule in enumerate(op.rules):

@@ -43,7 +43,9 @@ class Recording:
     def __init__(self, log: Log = UNHELD, private: bool = False, depth: int = 1) -> None:
         self.log = log
         self.private = private  # made by a transform, whose graph nobody else will differentiate
-        frame = user_frame(_getframe(depth))
+        frame = _getframe(depth)
+        if is_library(frame):
+            frame = user_frame(frame)
         self.frame: FrameType | None = frame  # None makes the next op look at the stack
         self.call = Call(frame.f_code, None, frame.f_lasti)
         self._calls = {frame: self.call}  # the stack as last seen, outermost first

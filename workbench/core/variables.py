@@ -84,7 +84,8 @@ class Variable:
             self.spent_at = (backward_passes.count, backward_passes.count[0])
 
     def set_grad(self, grad: "Array | None") -> None:
-        self.note("set_grad")
+        if active_traces:
+            self.note("set_grad")
         self.grad, self.spent_at = grad, None
 
     def unspent_grad(self) -> "Array | None":
@@ -99,5 +100,6 @@ class Variable:
                 old = self.grad._value
                 self.grad = type(self.grad).wrap(np.zeros_like(getattr(old, "layout", old)))
                 self.spent_at = (passes, passes[0])
-        self.note("read")
+        if active_traces:
+            self.note("read")
         return self.grad

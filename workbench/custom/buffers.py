@@ -27,7 +27,7 @@ def read_only(value: Value) -> Value:
             return np.asarray(value.data.toreadonly())  # as in `devices.host_view`
     elif type(value) not in _REAL_SCALARS:
         return value.copy() if devices.on_gpu(value) else devices.host_view(value)
-    copy: Value = np.array(value)
+    copy: Value = value.copy("K") if type(value) is ndarray else np.array(value)
     copy.setflags(False)
     return copy
 
