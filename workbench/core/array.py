@@ -57,6 +57,11 @@ class Array:
         array._value, array._node, array._storage = value, node, None
         return array
 
+    @property
+    def _identity(self) -> Value:
+        """The object by which a held tape recognises this value."""
+        return self._value
+
     def _seen(self) -> Value:
         """The raw value for code that computes on it. A running trace sees it being used."""
         if active_traces and state.trace is not None:

@@ -108,7 +108,7 @@ def saved_operands(
         if plain and (held or op.operands_read(parents) >> index & 1):
             saved[index] = snapshot(values[index])
         elif type(operand) is _BooleanScalar:
-            saved[index] = operand._unique
+            saved[index] = operand._identity
     return saved
 
 
@@ -197,7 +197,7 @@ def finish(
 class _BooleanScalar(Array):
     """NumPy has just one `True` and one `False`, so their identity cannot lead to a shadow."""
 
-    __slots__ = ("_unique",)
+    __slots__ = ("_identity",)
 
 
 def observed(op: Op, operands: Sequence[Any], parameters: tuple[Any, ...], result: Any) -> Any:
@@ -211,7 +211,10 @@ def observed(op: Op, operands: Sequence[Any], parameters: tuple[Any, ...], resul
         if type(result) is Array and type(result._value) is np.bool:
             scalar, result = result._value, _BooleanScalar()
             result._value, result._node, result._storage = scalar, None, None
-            result._unique = np.array(scalar)
+            result._identity = np.array(scalar)
+        if isinstance(result, Array):
+            cast_shadow(log, op, operands, parameters, (result._identity,))
+            return result
         results = leaves(result)
         if all(isinstance(each, Array) and each._node is None for each in results):
             cast_shadow(log, op, operands, parameters, list(map(identity_of, results)))

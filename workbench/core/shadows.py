@@ -8,7 +8,7 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-from workbench.core.memory import NODE_BYTES, Log, budget, bytes_in
+from workbench.core.memory import NODE_BYTES, Log, budget
 from workbench.core.modes import state
 from workbench.core.node import Lost, Node, next_order
 from workbench.core.op import Op, Value
@@ -56,7 +56,7 @@ def held_log() -> Log | None:
 
 def identity_of(operand: Any) -> Value:
     """The raw value by whose identity a constant is traced back to its shadow."""
-    return getattr(operand, "_unique", getattr(operand, "_value", operand))
+    return operand._identity if hasattr(operand, "_node") else operand
 
 
 def _source_of(operand: Any, log: Log) -> Node | None:
@@ -67,27 +67,30 @@ def _source_of(operand: Any, log: Log) -> Node | None:
 
 
 def _kept(operand: Any) -> Any:
-    is_plain_array = hasattr(operand, "flags") and not hasattr(operand, "_value") and operand.ndim
-    return snapshot(operand) if is_plain_array else identity_of(operand)
+    if hasattr(operand, "_node"):
+        return operand._identity
+    return snapshot(operand) if getattr(operand, "ndim", 0) else operand
 
 
 def cast_shadow(
     log: Log, op: Op, operands: Sequence[Any], parameters: tuple[Any, ...], results: Sequence[Value]
 ) -> None:
     """Note an op if any of its inputs comes from the tape."""
-    inputs = [*operands, *[each for each in leaves(parameters) if hasattr(type(each), "nbytes")]]
+    inputs = operands
+    if parameters:
+        inputs = [*operands, *[x for x in leaves(parameters) if hasattr(type(x), "nbytes")]]
     parents = tuple([_source_of(each, log) for each in inputs])
     if not any(parents):
         return
-    kept = {id(each): _kept(each) for each in inputs}
-    args = tuple([kept[id(each)] for each in inputs])
+    args = tuple(map(_kept, inputs))
     whole = _add(log, op, args, parents, results[0] if len(results) == 1 else tuple(results))
-    whole.arity, whole.parameters = (
-        len(operands),
-        map_leaves(lambda x: kept.get(id(x), x), parameters),
-    )
-    for index, result in enumerate(results if len(results) > 1 else ()):
-        _add(log, PART, (whole.value,), (whole,), result).parameters = (index,)
+    if parameters:
+        kept = dict(zip(map(id, inputs), args, strict=True))
+        whole.arity = len(operands)
+        whole.parameters = map_leaves(lambda x: kept.get(id(x), x), parameters)
+    if len(results) > 1:
+        for index, result in enumerate(results):
+            _add(log, PART, (whole.value,), (whole,), result).parameters = (index,)
 
 
 def _add(log: Log, op: Op, args: tuple[Any, ...], parents: Any, value: Value) -> Shadow:
@@ -102,7 +105,9 @@ def _add(log: Log, op: Op, args: tuple[Any, ...], parents: Any, value: Value) ->
     segment.shadows.append(shadow)
     if not is_exit(shadow):
         log.shadows[id(value)] = shadow
-    segment.estimate += NODE_BYTES + bytes_in((args, value))
+    segment.estimate += NODE_BYTES
+    for each in (*args, *value) if type(value) is tuple else (*args, value):
+        segment.estimate += getattr(each, "nbytes", 0)
     if segment.estimate > budget.segment_bytes:
         log.close_segment()
     return shadow

@@ -17,7 +17,7 @@ from workbench.nn.common import real_floats
 RELU = Op(
     "relu",
     lambda x: np.maximum(x, 0),
-    lambda g, out, _x: Selected(out != 0, g),
+    lambda g, out, _x: Selected(out.astype(bool), g),
     kind=Kind.ELEMENTWISE,
     formulas=("{g} where {x} > 0, else 0",),
 )
