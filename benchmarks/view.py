@@ -112,11 +112,11 @@ TIME_A_SCRUB = f"""async (slider, number) => {{
     const view = slider.closest(".wb");
     const isThere = () => view.querySelector(".wb-loop-frame").textContent.endsWith(` ${{number}}`);
     const started = performance.now();
-    slider.value = number;
-    slider.dispatchEvent(new Event("input"));
     await new Promise((done) => {{
         const observer = new MutationObserver(() => isThere() && done(observer.disconnect()));
         observer.observe(view.querySelector(".wb-viewport"), {{ childList: true }});
+        slider.value = number;
+        slider.dispatchEvent(new Event("input"));
     }});
     await ({AFTER_PAINT})();
     return performance.now() - started;

@@ -25,7 +25,7 @@ class DifferenceView(LiveView):
         ]
         super().__init__(docked=docked)
         self.message, self.sides = shown.message, [view.model_id for view in self.views]
-        self._still = still_picture(self.view_id, None, [shown.message])
+        self._still = still_picture(self.view_id, self.views[0].svg, [], shown.message)
 
     def _refresh(self) -> None:
         for view in self.views:

@@ -77,5 +77,7 @@ class LiveView(anywidget.AnyWidget):
             try:
                 reply: dict[str, Any] = {"answer": self._answer(request)}
             except Exception as error:  # Otherwise it would end up unseen, in the log console.
-                reply = {"error": f"{type(error).__name__}: {error}"}
+                # Our errors end with the user's line, but no line of theirs made this request.
+                message = str(error).partition("\n  at ")[0]
+                reply = {"error": f"{type(error).__name__}: {message}"}
             self.send({"id": request["id"], **reply})

@@ -5,6 +5,10 @@
 
 from __future__ import annotations
 
+import base64
+import json
+import zlib
+from collections.abc import Iterable
 from typing import Any
 
 from workbench.inspect.details import outline
@@ -55,6 +59,11 @@ def numbers(read: Numbers) -> dict[str, Any]:
         "readings": {"value": read.values, "gradient": read.gradients},
         "scales": {"value": read.value_scale, "gradient": read.gradient_scale},
     }
+
+
+def packed(scenes: Iterable[dict[str, Any]]) -> str:
+    """One to a line, compressed. A loop's scenes are so alike that several cost little more."""
+    return base64.b64encode(zlib.compress("\n".join(map(json.dumps, scenes)).encode())).decode()
 
 
 def _loop(shown: ShownLoop) -> dict[str, Any]:

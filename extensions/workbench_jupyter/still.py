@@ -8,7 +8,9 @@ import html
 NO_KERNEL_TEXT = "Run this cell for the interactive view."
 
 
-def still_picture(view_id: str, svg: str | None, notices: list[str]) -> dict[str, str]:
+def still_picture(
+    view_id: str, svg: str | None, notices: list[str], caption: str = ""
+) -> dict[str, str]:
     """A MIME bundle. The live widget hides it, by the class that holds `view_id`.
 
     JupyterLab shows no SVG output in a notebook that it does not trust, such as one just cloned,
@@ -21,6 +23,7 @@ def still_picture(view_id: str, svg: str | None, notices: list[str]) -> dict[str
         address = "data:image/svg+xml;base64," + base64.b64encode(svg.encode()).decode()
         markup = f'<img alt="The recorded graph" src="{address}">'
         bundle = {"image/svg+xml": svg, "text/plain": "<picture of the recorded graph>"}
+    above = caption and f"<p>{html.escape(caption)}</p>"
     name = f"wb-still-{view_id}"
     # With no kernel, JupyterLab leaves "model not found" in the output above. Nothing is wrong.
     orphan = f".jp-OutputArea-child:has(+ * .{name}) > .jp-OutputArea-output.jupyter-widgets"
@@ -28,4 +31,4 @@ def still_picture(view_id: str, svg: str | None, notices: list[str]) -> dict[str
         f"<style>{orphan} {{ font-size: 0 }} "
         f"{orphan}::before {{ content: '{NO_KERNEL_TEXT}'; font-size: 13px }}</style>"
     )
-    return {**bundle, "text/html": f'<div class="{name}">{style}{markup}</div>'}
+    return {**bundle, "text/html": f'<div class="{name}">{style}{above}{markup}</div>'}

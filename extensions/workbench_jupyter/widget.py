@@ -56,6 +56,7 @@ class GraphView(LiveView):
         self._stale = self._recording = self._review_put_off = False
         self._edits = Edits(subject)
         self._remarks = self._given_remarks = remarks  # None until there has been a diagnosis.
+        self.svg: str | None = None
         self._costs: CardCosts | None = None
         self._pointer: tuple[int, int | None] = (0, None)  # A count, and the node to select.
         self._throttle = Throttle()
@@ -86,7 +87,7 @@ class GraphView(LiveView):
             self._remarks = self._given_remarks = self._costs = None
             del self._trail, self._stepping, self._loops, self._edits
             super().close()
-            self.scene = self.walk = ""
+            self.scene = self.walk = self.svg = ""
 
     # Drawing.
 
@@ -160,7 +161,7 @@ class GraphView(LiveView):
         drawing = self._drawing(self._viewpoint)
         self._loops, self._cards, self._drawn = drawing.loops, drawing.cards, drawing.nodes
         self._drawn_revision = self._revision
-        self.scene = json.dumps(drawing.data)
+        self.scene, self.svg = json.dumps(drawing.data), drawing.svg
         if self.subject is self._edits.original:
             self._still = still_picture(self.view_id, drawing.svg, drawing.data["notices"])
 
@@ -332,7 +333,7 @@ class GraphView(LiveView):
                 self._redraw()
             case {"ask": "ahead", "numbers": numbers}:
                 viewpoints = (self._viewpoint.at(run.key, number) for number in numbers)
-                return {"scenes": [json.dumps(self._drawing(each).data) for each in viewpoints]}
+                return {"scenes": payload.packed(self._drawing(each).data for each in viewpoints)}
             case {"ask": "norms"}:
                 unasked = charting.unasked_charts(run.loop, len(self.subject.nodes), self._stepping)
                 lines = loop_summaries.norm_lines(run.loop)

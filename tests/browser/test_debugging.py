@@ -79,7 +79,7 @@ tape"""
     expect(result).to_have_text("144")
     expect(view.section("Gradient").locator(".wb-numbers span")).to_have_text(["24"] * 4)
     view.root.get_by_label("w[0, 0]").fill("-50")
-    expect(view.root.get_by_role("alert")).to_contain_text("another branch")
+    expect(view.root.get_by_role("alert")).to_contain_text(re.compile(r"branch.*where\.$"))
     expect(result).to_have_text("144")
     view.root.get_by_label("w[0, 0]").fill("0")
     expect(result).to_have_text("121")

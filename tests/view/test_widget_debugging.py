@@ -1,6 +1,8 @@
 """Findings, changed copies, costs and scenes fetched ahead, on the widget's kernel side."""
 
+import base64
 import json
+import zlib
 
 import numpy as np
 import pytest
@@ -109,6 +111,21 @@ def test_a_change_is_made_on_a_copy_and_undone(show):
     assert (scene(view)["picture"]["readings"], scene(view)["changed"]) == (before, False)
 
 
+def test_a_named_constant_is_changed_through_a_cached_call(show):
+    square = wb.cached(lambda z: z * z)
+    tape, _ = recorded(lambda x: square(x * wb.mark(wb.array(3.0), "rate")), 2.0)
+    view = show(tape)
+    rate, x = (cards(view)[name]["node"] for name in ("rate", "x"))
+    assert {leaf["node"] for leaf in scene(view)["picture"]["leaves"]} == {rate, x}
+    answer = ask(view, ask="change", entries=[[rate, 0, 5]], again=[])["answer"]
+    assert answer["readings"]["gradient"][str(x)][0] == "∇ 200"  # 4 x rate²
+
+
+def test_a_constant_that_no_op_reads_has_no_slider(show):
+    view = show(recorded(lambda x: x * wb.mark(np.array(3.0), "rate"), 2.0)[0])
+    assert [leaf["name"] for leaf in scene(view)["picture"]["leaves"]] == ["x"]
+
+
 def test_costs_are_summed_over_boxes_and_iterations(show):
     view = show(recorded(lambda x: np.sum(walk(x)), np.full(100, 0.5))[0])
     review(view, costs=True)
@@ -121,7 +138,8 @@ def test_costs_are_summed_over_boxes_and_iterations(show):
 def test_a_scene_fetched_ahead_is_the_one_that_scrubbing_gives(show):
     view = show(recorded(walk, 0.5)[0])
     [loop], before = scene(view)["picture"]["loops"], view.scene
-    [ahead] = ask(view, ask="ahead", loop=loop["key"], numbers=[7])["answer"]["scenes"]
+    packed = ask(view, ask="ahead", loop=loop["key"], numbers=[7])["answer"]["scenes"]
+    ahead = zlib.decompress(base64.b64decode(packed)).decode()
     assert view.scene == before
     ask(view, ask="iteration", loop=loop["key"], number=7)
     assert view.scene == ahead != before

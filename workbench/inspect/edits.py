@@ -54,7 +54,10 @@ class Edits:
 
     def leaves(self, drawn: Iterable[TapeNode]) -> list[dict[str, Any]]:
         """Those that are drawn and can be edited, and those that have been, as recorded."""
-        ids = dict.fromkeys([*(node.id for node in drawn if is_editable(node)), *self.entries])
+        # A marked NumPy array is a copy that no op reads, so changing it would do nothing.
+        unused = {node.id for node in self.original.structure.unused}
+        editable = (node.id for node in drawn if is_editable(node) and node.id not in unused)
+        ids = dict.fromkeys([*editable, *self.entries])
         return [
             {
                 "node": node.id,

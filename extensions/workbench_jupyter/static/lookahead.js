@@ -3,8 +3,9 @@
 
 /** @import { Kernel } from "./kernel.js" */
 
-const STRIDES_AHEAD = [1, 2, 3];
-const NEIGHBOURS = [1, -1, 2, -2];
+// After a short move, these neighbours in its direction. After a long one, two more like it.
+const NEIGHBOURS = [1, 2, 3, 4, 5, 6, -1];
+const SHORT_MOVE = 4;
 // In characters. A scene too large for one batch is not fetched ahead.
 const BATCH_SIZE = 150_000;
 const KEPT_SIZE = 4_000_000;
@@ -53,8 +54,9 @@ export class Lookahead {
    * @param {number} stride How far the scrubber last moved.
    */
   async fetch(loop, from, stride) {
-    const offsets = [...STRIDES_AHEAD.map((times) => times * stride), ...NEIGHBOURS];
-    const numbers = [...new Set(offsets.map((offset) => from + offset))]
+    const isShort = Math.abs(stride) <= SHORT_MOVE;
+    const numbers = (isShort ? NEIGHBOURS : [1, 2])
+      .map((times) => from + times * (isShort ? Math.sign(stride) : stride))
       .filter((each) => each >= loop.first && each <= loop.last && !this.sceneAt(loop, each))
       .slice(0, BATCH_SIZE / this.#lastSize);
     if (this.#fetching || !numbers.length) return;
@@ -62,6 +64,15 @@ export class Lookahead {
     // If the loop has gone, nobody is waiting for these.
     const answer = await this.#kernel.ask("ahead", { loop: loop.key, numbers }).catch(() => null);
     this.#fetching = false;
-    for (const text of answer?.scenes ?? []) this.keep(text);
+    for (const text of answer ? await unpack(answer.scenes) : []) this.keep(text);
   }
+}
+
+/**
+ * @param {string} packed Lines of text, deflated and in base 64.
+ */
+async function unpack(packed) {
+  const bytes = Uint8Array.from(atob(packed), (character) => character.charCodeAt(0));
+  const stream = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate"));
+  return (await new Response(stream).text()).split("\n");
 }
