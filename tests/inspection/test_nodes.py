@@ -78,6 +78,12 @@ def test_names_and_lines_in_cells():
         InteractiveShell.clear_instance()
 
 
+def test_names_where_there_is_no_source():
+    prompt = {"np": np, "wb": wb}
+    exec("w = wb.variable(2.0)\nwith wb.record() as tape:\n    h = np.sin(w * w)", prompt)
+    assert [node.name for node in prompt["tape"].nodes] == ["w", None, "h"]
+
+
 def test_paths_follow_calls():
     def attention(x):
         scores = x * x

@@ -1,6 +1,7 @@
 """Names for recorded values, read from the user's source: `h = np.tanh(z)` names its op `h`."""
 
 import ast
+import dis
 import linecache
 from collections.abc import Iterator
 from functools import lru_cache
@@ -64,10 +65,20 @@ def _parse(text: str) -> _ParsedFile:
     return _ParsedFile(text)
 
 
+def _stored_next(code: CodeType, offset: int) -> ast.expr | None:
+    """Code typed at Python's prompt has no source, but its bytecode still shows `name = ...`."""
+    following = next((each for each in dis.get_instructions(code) if each.offset > offset), None)
+    stores = ("STORE_NAME", "STORE_FAST", "STORE_GLOBAL", "STORE_DEREF")
+    return ast.Name(following.argval) if following and following.opname in stores else None
+
+
 @lru_cache(maxsize=65536)
 def _lookup(file: str, code: CodeType, offset: int) -> tuple[_Syntax | None, ast.expr | None]:
     """The syntax of an instruction and its target. Code objects compare without their file."""
-    parsed = _parse("".join(linecache.getlines(file)))
+    text = "".join(linecache.getlines(file))
+    if not text:
+        return None, _stored_next(code, offset)
+    parsed = _parse(text)
     line, last_line, column, last_column = position(code, offset)
     if line is None or column is None:
         return None, None
