@@ -27,6 +27,7 @@ from workbench.core.errors import (
     UnsupportedError,
     WorkbenchError,
 )
+from workbench.core.interrupts import restore_modes_after_interrupted_cells
 from workbench.core.memory import set_memory_limit
 from workbench.core.modes import is_recording, is_training, pause, predict_mode, train_mode
 from workbench.core.tape import Tape, jupyter, record
@@ -135,6 +136,9 @@ __all__ = [
     "vjp",
     "while_loop",
 ]
+
+
+restore_modes_after_interrupted_cells()
 
 
 def __getattr__(name: str) -> Any:

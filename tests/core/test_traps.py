@@ -1,12 +1,16 @@
 import math
 import sys
+import time
 
 import numpy as np
 import pytest
+from IPython.core.interactiveshell import InteractiveShell
 from numpy.testing import assert_allclose, assert_array_equal
 from traps import TRAPS
 
 import workbench as wb
+from workbench.core.interrupts import restore_modes_after_interrupted_cells
+from workbench.core.memory import Log
 from workbench.core.op import Op
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -285,6 +289,36 @@ def test_an_interrupt_restores_the_modes():
     ):
         wb.grad(lambda x: np.sum(x, axis=Interrupting()))(np.ones(2))
     assert (wb.is_recording(), wb.is_training()) == (False, False)
+
+
+def test_an_interrupt_while_a_tape_is_being_dropped_still_arrives(monkeypatch):
+    x = wb.variable(1.0)
+    with wb.record() as tape:
+        y = x * 2
+    interrupts, release = [KeyboardInterrupt], Log.release
+
+    def interrupted(log):
+        if interrupts:
+            raise interrupts.pop()
+        release(log)
+
+    monkeypatch.setattr(Log, "release", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        del tape
+        for _ in range(1000):
+            time.sleep(0.005)
+    y.backward()
+    assert (x.grad, y.grad) == (2, None)
+
+
+def test_a_cell_whose_exit_was_skipped_by_an_interrupt():
+    shell = InteractiveShell.instance()
+    try:
+        restore_modes_after_interrupted_cells()
+        shell.run_cell("import workbench as wb\nwb.record().start()\nraise KeyboardInterrupt")
+        assert not wb.is_recording()
+    finally:
+        InteractiveShell.clear_instance()
 
 
 class Interrupting:

@@ -219,8 +219,8 @@ class FunctionTrace(Trace):
         """Afterwards there are `returned`, `results`, `outputs` and `traced_graph`."""
         outer, reach = state.recording, self._reach
         containers = trees.leaves(self._arguments)
+        modes.push(outer and Recording(private=outer.private), False, state.training)
         try:
-            modes.push(outer and Recording(private=outer.private), False, state.training)
             with (
                 self.running(),
                 watching_for_chance(self.give_up, reach.generators, reach.may_use_chance),

@@ -6,8 +6,6 @@ from typing import Any
 
 from workbench.core.recording import Recording
 
-Modes = tuple[Recording | None, Recording | None, bool, bool]
-
 
 class _State(threading.local):
     def __init__(self) -> None:
@@ -18,7 +16,7 @@ class _State(threading.local):
         self.exits_forbidden: str | None = None  # why even `item()` may not take a tracked value
         self.monitor: Any = None  # what is told of this thread's ops, if anything
         self.trace: Any = None  # what turns this thread's ops into a graph, if anything
-        self.outer: list[Modes] = []
+        self.outer: tuple[Any, ...] | None = None  # what `pop` goes back to
 
 
 state = _State()
@@ -34,18 +32,19 @@ def current_trace() -> Any:
 
 
 def push(recording: Recording | None, paused: bool, training: bool) -> None:
+    # It makes no call, so no interrupt can come between its assignments. Nor does `pop`.
     modes = state.__dict__  # one thread-local lookup for all of them
     outer = modes["recording"]
-    modes["outer"].append((outer, modes["suspended"], modes["paused"], modes["training"]))
+    modes["outer"] = (modes["outer"], outer, modes["suspended"], modes["paused"], modes["training"])
     modes["suspended"] = outer or modes["suspended"]
     modes["recording"], modes["paused"], modes["training"] = recording, paused, training
 
 
 def pop() -> None:
     modes = state.__dict__
-    modes["recording"], modes["suspended"], modes["paused"], modes["training"] = modes[
-        "outer"
-    ].pop()
+    modes["outer"], modes["recording"], modes["suspended"], modes["paused"], modes["training"] = (
+        modes["outer"]
+    )
 
 
 class Scope(ContextDecorator):

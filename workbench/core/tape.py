@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from workbench.core import modes
 from workbench.core.array import Array, history_of
 from workbench.core.errors import GraphError
+from workbench.core.interrupts import interrupt_again
 from workbench.core.memory import Log
 from workbench.core.recording import Recording
 
@@ -49,7 +50,11 @@ class Tape:
     def __del__(self) -> None:
         log = self._log
         if log.segments or (log.open and log.open.estimate):
-            log.release()
+            try:
+                log.release()
+            except KeyboardInterrupt:
+                log.release()
+                interrupt_again()
         log.open = None
         log.watchers.clear()
 

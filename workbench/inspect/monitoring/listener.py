@@ -25,7 +25,10 @@ def checked(callback: Callback) -> Callback:
 
 
 def _is_under_way(recording: Recording) -> bool:
-    return recording is state.recording or any(recording is each[0] for each in state.outer)
+    scope: Any = (state.outer, state.recording)
+    while scope is not None and scope[1] is not recording:
+        scope = scope[0]
+    return scope is not None
 
 
 class Listener:
