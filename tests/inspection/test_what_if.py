@@ -207,3 +207,11 @@ def test_a_cached_result_with_no_gradient_is_not_left_stale():
 def test_values_that_a_replay_cannot_follow(f):
     with pytest.raises(wb.GraphError, match="left the graph"):
         recorded(f, OLD)[0].replay({"x": NEW})
+
+
+def test_marked_constants():
+    tape = recorded(lambda x: x * wb.mark(x > 0, "mask") * wb.mark(np.ones(3), "plain"), OLD)[0]
+    assert_array_equal(tape.replay({"x": NEW})["mask"].value, NEW > 0)
+    assert tape.replay({"mask": True})["loss"].value == OLD.sum()
+    with pytest.raises(wb.GraphError, match="would change nothing"):
+        tape.replay({"plain": 5})

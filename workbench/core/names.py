@@ -2,6 +2,7 @@
 
 import ast
 import dis
+import itertools
 import linecache
 from collections.abc import Iterator
 from functools import lru_cache
@@ -65,11 +66,16 @@ def _parse(text: str) -> _ParsedFile:
     return _ParsedFile(text)
 
 
-def _stored_next(code: CodeType, offset: int) -> ast.expr | None:
+@lru_cache(maxsize=256)
+def _stored_next(code: CodeType) -> dict[int, ast.expr]:
     """Code typed at Python's prompt has no source, but its bytecode still shows `name = ...`."""
-    following = next((each for each in dis.get_instructions(code) if each.offset > offset), None)
     stores = ("STORE_NAME", "STORE_FAST", "STORE_GLOBAL", "STORE_DEREF")
-    return ast.Name(following.argval) if following and following.opname in stores else None
+    return {
+        offset: ast.Name(following.argval)
+        for instruction, following in itertools.pairwise(dis.get_instructions(code))
+        if following.opname in stores
+        for offset in range(instruction.offset, following.offset, 2)
+    }
 
 
 @lru_cache(maxsize=65536)
@@ -77,7 +83,7 @@ def _lookup(file: str, code: CodeType, offset: int) -> tuple[_Syntax | None, ast
     """The syntax of an instruction and its target. Code objects compare without their file."""
     text = "".join(linecache.getlines(file))
     if not text:
-        return None, _stored_next(code, offset)
+        return None, _stored_next(code).get(offset)
     parsed = _parse(text)
     line, last_line, column, last_column = position(code, offset)
     if line is None or column is None:

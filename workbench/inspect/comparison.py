@@ -48,7 +48,9 @@ def compare(a: Tape, b: Tape, *, rtol: float = 0.0, atol: float = 0.0) -> Differ
         node = mine or theirs
         assert node is not None
         iteration = f", iteration {', '.join(map(str, node.iteration))}" if node.iteration else ""
-        message = f"The tapes first differ in {kind} at `{node.path}` ({node.source}{iteration}): "
+        message = (
+            f"The tapes first differ in {kind} at `{node.path}` ({node.source.label}{iteration}): "
+        )
         return Difference(kind, (a, b), (mine, theirs), f"{message}{what}.")
 
     def outline(node: TapeNode | None) -> str:

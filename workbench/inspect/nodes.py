@@ -27,6 +27,11 @@ if TYPE_CHECKING:
 _LONGEST_LABEL = 24
 
 
+def compiled_glob(pattern: str) -> re.Pattern[str]:
+    """Not fnmatch, to which the brackets in "block[7]" would be a set of characters."""
+    return re.compile(re.escape(pattern).replace(r"\*", ".*").replace(r"\?", "."))
+
+
 def on_host(value: Value) -> Value:
     return None if value is None else devices.host_view(restored(value))
 
@@ -299,8 +304,7 @@ class TapeView:
         )
 
     def find(self, pattern: str) -> list[TapeNode]:
-        # Not fnmatch, to which the brackets in "block[7]" would be a set of characters.
-        matches = re.compile(re.escape(pattern).replace(r"\*", ".*").replace(r"\?", ".")).fullmatch
+        matches = compiled_glob(pattern).fullmatch
         return [
             node
             for node in self.nodes()

@@ -91,6 +91,11 @@ class _Replay:
         node = target._node
         value = _like(node, new, target.name or target.op, target.device)
         if node.op is CONSTANT:
+            if not any(arg is node.value for each in nodes for arg in each.args or ()):
+                raise GraphError(
+                    f"No recorded op reads `{target.name}` itself, so replacing it would change "
+                    "nothing. Make it a wb.variable."
+                )
             self._constants[id(node.value)] = value
         return node, value
 
@@ -110,6 +115,8 @@ class _Replay:
         twin.parents = tuple([parent and self._twin_of(parent) for parent in node.parents])
         if node in self._replaced:
             twin.value = self._replaced[node]
+        elif node.op is CONSTANT:  # it may be a mask that was marked
+            twin.value = self._constants.get(id(node.value), node.value)
         else:
             self._recompute(node, twin)
 

@@ -15,9 +15,13 @@ import numpy as np
 from workbench.core.errors import WorkbenchError
 from workbench.core.op import Value
 from workbench.core.tape import Tape, jupyter
+from workbench.inspect.nodes import compiled_glob
 from workbench.inspect.monitoring.events import Event
+from workbench.inspect.nodes import compiled_glob
 from workbench.inspect.monitoring.history import STATISTICS, Sample, Series, Statistics, summarise
+from workbench.inspect.nodes import compiled_glob
 from workbench.inspect.monitoring.observer import Observer
+from workbench.inspect.nodes import compiled_glob
 from workbench.inspect.monitoring.sampler import Sampler
 
 MOST_SERIES = 200
@@ -76,8 +80,7 @@ class Monitor:
         if stop_on not in (None, "nan", "inf"):
             raise ValueError(f'stop_on must be "nan", "inf" or None, not {stop_on!r}.')
         self.pattern, self.interval, self.stop_on = pattern, operator.index(interval), stop_on
-        glob = re.escape(pattern or "").replace(r"\*", ".*").replace(r"\?", ".")
-        self._glob = None if pattern is None else re.compile(glob)
+        self._glob = None if pattern is None else compiled_glob(pattern)
         self._columns, self._extra = _chosen_statistics(stats)
 
         self.step = 0  # the one under way, and so the number of those that have ended
@@ -232,7 +235,8 @@ class Monitor:
 
     def plot(self, *names: str) -> Any:
         """A Matplotlib figure of values, gradient norms and ratios, for these names or for all."""
-        from workbench.inspect.monitoring.plots import figure
+        from workbench.inspect.nodes import compiled_glob
+from workbench.inspect.monitoring.plots import figure
 
         with self.reading() as all_series:
             known = {series.name: series for series in all_series}
