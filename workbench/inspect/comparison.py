@@ -48,10 +48,9 @@ def compare(a: Tape, b: Tape, *, rtol: float = 0.0, atol: float = 0.0) -> Differ
         node = mine or theirs
         assert node is not None
         iteration = f", iteration {', '.join(map(str, node.iteration))}" if node.iteration else ""
-        message = (
-            f"The tapes first differ in {kind} at `{node.path}` ({node.source.label}{iteration}): "
-        )
-        return Difference(kind, (a, b), (mine, theirs), f"{message}{what}.")
+        place = f"`{node.path}` ({node.source.label}{iteration})"
+        message = f"The tapes first differ in {kind} at {place}: {what}."
+        return Difference(kind, (a, b), (mine, theirs), message)
 
     def outline(node: TapeNode | None) -> str:
         if node is None:
@@ -69,7 +68,8 @@ def compare(a: Tape, b: Tape, *, rtol: float = 0.0, atol: float = 0.0) -> Differ
                     what += f", because its constant `{x.label}` has {cause}"
             return found("value", mine, theirs, what)
     # A variable's gradient is complete only once those of all ops are.
-    for mine, theirs in sorted(pairs[::-1], key=lambda pair: not pair[0].inputs):
+    backwards = pairs[::-1]
+    for mine, theirs in sorted(backwards, key=lambda pair: not pair[0].inputs):
         if what := _mismatch(mine.grad, theirs.grad, rtol, atol):
             return found("gradient", mine, theirs, what)
     return None

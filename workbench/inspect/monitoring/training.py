@@ -2,7 +2,6 @@
 
 import math
 import operator
-import re
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
@@ -15,14 +14,11 @@ import numpy as np
 from workbench.core.errors import WorkbenchError
 from workbench.core.op import Value
 from workbench.core.tape import Tape, jupyter
-from workbench.inspect.nodes import compiled_glob
 from workbench.inspect.monitoring.events import Event
-from workbench.inspect.nodes import compiled_glob
 from workbench.inspect.monitoring.history import STATISTICS, Sample, Series, Statistics, summarise
-from workbench.inspect.nodes import compiled_glob
 from workbench.inspect.monitoring.observer import Observer
-from workbench.inspect.nodes import compiled_glob
 from workbench.inspect.monitoring.sampler import Sampler
+from workbench.inspect.nodes import compiled_glob
 
 MOST_SERIES = 200
 MOST_LOGGED = 1000
@@ -235,8 +231,7 @@ class Monitor:
 
     def plot(self, *names: str) -> Any:
         """A Matplotlib figure of values, gradient norms and ratios, for these names or for all."""
-        from workbench.inspect.nodes import compiled_glob
-from workbench.inspect.monitoring.plots import figure
+        from workbench.inspect.monitoring.plots import figure
 
         with self.reading() as all_series:
             known = {series.name: series for series in all_series}
