@@ -20,7 +20,7 @@ from workbench_jupyter.still import still_picture
 from workbench_jupyter.widget import GraphView
 
 # A dashboard is up for a whole run, so it is held to far less than a tape's view is.
-LEAST_WAIT_SECONDS, DRAWING_SHARE = 0.4, 0.02
+LEAST_WAIT_SECONDS, MOST_WAIT_SECONDS, DRAWING_SHARE = 0.4, 5.0, 0.02
 
 
 class MonitorView(LiveView):
@@ -34,7 +34,7 @@ class MonitorView(LiveView):
     def __init__(self, shown: Monitor, *, docked: bool = False) -> None:
         self._monitor = shown
         self._look: dict[str, Any] = {}
-        self._due = 0.0
+        self._due = self._last_cost = 0.0
         self._drawn: object = None
         self._alarm = shown.alarm
         self._graph: GraphView | None = None
@@ -58,7 +58,10 @@ class MonitorView(LiveView):
             with self._lock, suppress(Exception):
                 self._draw()
             ended = monotonic()
-            self._due = ended + max(LEAST_WAIT_SECONDS, (ended - started) / DRAWING_SHARE)
+            # One slow redraw, as when a module is first imported, must not freeze the dashboard.
+            cost, self._last_cost = min(ended - started, self._last_cost), ended - started
+            wait = max(LEAST_WAIT_SECONDS, cost / DRAWING_SHARE)
+            self._due = ended + min(wait, MOST_WAIT_SECONDS)
 
     def _draw(self) -> None:
         self._alarm = self._monitor.alarm

@@ -36,6 +36,16 @@ def test_memory_and_messages_are_bounded_over_100_000_steps(monkeypatch):
     assert monitor.watchers == []
 
 
+def test_one_slow_redraw_does_not_freeze_the_dashboard(monkeypatch):
+    monitor, drawn_at, stalls = wb.Monitor(), [], []
+    monkeypatch.setattr(monitor_widget, "monotonic", lambda: monitor.step + bool(stalls))
+    view = monitor_widget.MonitorView(monitor)
+    view.observe(lambda _: (stalls.append(1), drawn_at.append(monitor.step)), "report")
+    train(monitor, wb.variable([1.0, 2.0]), 4)  # each takes a second, as does the first redraw
+    assert len(drawn_at) >= 4
+    view.close()
+
+
 def test_a_histogram_puts_values_at_their_heights():
     monitor = wb.Monitor()
     train(monitor, wb.variable([0.0] * 16 + [8.0] * 4, name="w"), 3)
