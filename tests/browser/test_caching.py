@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 
 from browser.lab import View
 
-NOTEBOOK = Path(__file__).parents[2] / "notebooks" / "04-caching.ipynb"
+NOTEBOOK = Path(__file__).parents[2] / "notebooks" / "05-caching.ipynb"
 RNN = """import numpy as np, workbench as wb
 def loss(W, h):
     for _ in range(100):

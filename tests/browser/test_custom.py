@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 
 from browser.lab import number
 
-NOTEBOOK = Path(__file__).parents[2] / "notebooks" / "02-custom-functions.ipynb"
+NOTEBOOK = Path(__file__).parents[2] / "notebooks" / "03-custom-functions.ipynb"
 
 
 def test_the_check_finds_the_wrong_backward(open_notebook):

@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 
 from browser.lab import View, number
 
-NOTEBOOK = Path(__file__).parents[2] / "notebooks" / "05-debugging.ipynb"
+NOTEBOOK = Path(__file__).parents[2] / "notebooks" / "06-debugging.ipynb"
 
 
 def chip(view, text):

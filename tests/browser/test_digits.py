@@ -1,4 +1,4 @@
-"""The first notebook, run as a reader would run it, against gradients derived by hand."""
+"""The digits lesson, run as a reader would run it, against gradients derived by hand."""
 
 import re
 from pathlib import Path
@@ -10,7 +10,7 @@ from sklearn.datasets import load_digits
 
 from browser.lab import View, number
 
-NOTEBOOK = Path(__file__).parents[2] / "notebooks" / "01-digits.ipynb"
+NOTEBOOK = Path(__file__).parents[2] / "notebooks" / "02-digits.ipynb"
 
 
 def first_step_by_hand():

@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 
 from browser.lab import number
 
-NOTEBOOK = Path(__file__).parents[2] / "notebooks" / "03-through-time.ipynb"
+NOTEBOOK = Path(__file__).parents[2] / "notebooks" / "04-through-time.ipynb"
 
 
 def through_time_by_hand(notebook, gain):
