@@ -10,6 +10,7 @@ x.grad, tape
 """
 
 import importlib
+import os
 from typing import TYPE_CHECKING, Any
 
 from workbench import ops  # noqa: F401  (declares NumPy's functions for wb.Array)
@@ -34,6 +35,8 @@ from workbench.core.tape import Tape, jupyter, record
 from workbench.transforms import grad, hessian, hvp, jacobian, jvp, trace, value_and_grad, vjp
 
 if TYPE_CHECKING:
+    from pathlib import Path
+
     from workbench import nn, numpy, optim, random
     from workbench.cached.op import CachedOp, NotCachedWarning
     from workbench.checking import GradcheckError, gradcheck
@@ -124,6 +127,7 @@ __all__ = [
     "predict_mode",
     "random",
     "record",
+    "save_html",
     "set_memory_limit",
     "show",
     "to_dot",
@@ -159,6 +163,12 @@ def show(obj: Any, dock: bool = False) -> Any:
     `dock` puts it in a side panel of JupyterLab.
     """
     return jupyter().show(obj, dock)
+
+
+def save_html(obj: Any, path: str | os.PathLike[str]) -> "Path":
+    """Write the view of anything that `show` takes as one page that needs no kernel or network."""
+    written: Path = jupyter().save_html(obj, path)
+    return written
 
 
 def load_ipython_extension(shell: Any) -> None:

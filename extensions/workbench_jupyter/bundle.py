@@ -18,7 +18,8 @@ def module(entry: str = "main.js") -> str:
         if name not in sources:
             sources[name] = (STATIC / name).read_text("utf-8")
             wanted += _IMPORT.findall(sources[name])
-    loader, packed = (STATIC / "loader.js").read_text("utf-8"), json.dumps(sources)
+    loader = (STATIC / "loader.js").read_text("utf-8")
+    packed = json.dumps(sources).replace("<", r"\u003c")  # Safe inside a page's <script> too.
     # Every widget on a page shares one copy of the modules, as a browser never unloads them.
     shared = f"globalThis[Symbol.for('workbench-{zlib.crc32(packed.encode())}')]"
     return f"{loader}\nexport default (await ({shared} ??= load({packed}, '{entry}'))).default;\n"

@@ -26,7 +26,12 @@ def chart(loop: Loop, request: dict[str, Any]) -> dict[str, Any]:
 
 def unasked_charts(loop: Loop, node_count: int, stepping: Stepping) -> list[str]:
     """Which of the charts that run a backward pass may do so without a click."""
-    if node_count > UNASKED_WORK // 4 or not stepping.is_harmless:
+    affordable = affordable_charts(loop, node_count, stepping)
+    return affordable if affordable and stepping.is_harmless else []
+
+
+def affordable_charts(loop: Loop, node_count: int, stepping: Stepping) -> list[str]:
+    if node_count > UNASKED_WORK // 4:
         return []
     work = node_count + stepping.elements // ELEMENTS_PER_OP
     # For truncation, a gradient may have to be followed back from every iteration.

@@ -6,15 +6,26 @@ import zlib
 from dataclasses import dataclass, field
 from typing import Any
 
+from workbench import Tape
 from workbench.inspect.card_costs import CardCosts
 from workbench.inspect.edits import Edits
 from workbench.inspect.graphviz_process import LayoutError
-from workbench.inspect.remarks import Remark, marks
+from workbench.inspect.labels import heading
+from workbench.inspect.loops import Loop
+from workbench.inspect.nodes import TapeNode
+from workbench.inspect.remarks import Remark, diagnosed, marks
 from workbench.inspect.scene import build_scene
-from workbench.inspect.subject import Subject
+from workbench.inspect.structure import code_key
+from workbench.inspect.subject import Subject, last_node, subject_of
 from workbench.inspect.svg import draw
 from workbench.inspect.window import ShownLoop, Viewpoint, Window
 from workbench_jupyter import payload
+
+# A tape up to these sizes is diagnosed unasked, once its picture is up.
+DIAGNOSED_NODES, DIAGNOSED_BYTES = 10_000, 200_000_000
+
+# From the tape, through the cached calls that are open, to what is drawn. Each has a title.
+Trail = list[tuple[str, Subject]]
 
 
 @dataclass
@@ -24,6 +35,48 @@ class Drawing:
     loops: dict[int, ShownLoop] = field(default_factory=dict)  # Those with a scrubber, by key.
     cards: set[int] = field(default_factory=set)  # The ids of the nodes whose numbers are shown.
     nodes: set[int] = field(default_factory=set)  # Those, and the ends of the links.
+
+
+def inside(call: TapeNode, replay: Tape) -> tuple[str, Subject]:
+    """The part of a trail for a cached call."""
+    return "".join(heading(call)), subject_of(replay)
+
+
+def focus_on(shown: object, subject: Subject, viewpoint: Viewpoint) -> int | None:
+    """If `shown` is a loop, turn `viewpoint` to it and return its key."""
+    if not isinstance(shown, Loop) or (last := last_node(shown)) is None:
+        return None
+    structure = subject.structure
+    viewpoint.reveal(structure, last)
+    for run in structure.runs.values():
+        if last._node in run.loop._body.position_of and run.loop.source == shown.source:
+            viewpoint.toggled = set(map(code_key, set(run.calls) - structure.open_at_first))
+            return run.key
+    return None
+
+
+def is_quick_to_diagnose(tape: Tape) -> bool:
+    return tape._view.count() <= DIAGNOSED_NODES and tape.nbytes <= DIAGNOSED_BYTES
+
+
+def findings_on(shown: object, subject: Subject) -> list[Remark]:
+    return diagnosed(subject, whole_tape=isinstance(shown, Tape | Loop))
+
+
+def facts_of(trail: Trail, revision: int, focus: int | None) -> dict[str, Any]:
+    """The parts of a scene that do not depend on the viewpoint."""
+    root, subject = trail[0][1], trail[-1][1]
+    return {
+        "head": subject.heads[-1].id if subject.heads else None,
+        "nodeCount": len(subject.nodes),
+        "step": root.step,
+        "stepCount": root.step_count,
+        "revision": revision,
+        "focus": focus,
+        "pointer": (0, None),
+        "changed": False,
+        "trail": [title for title, _ in trail[1:]],
+    }
 
 
 def loops_in_focus(window: Window) -> dict[int, ShownLoop]:
@@ -38,7 +91,6 @@ def drawing_of(
     edits: Edits | None,
     costs: CardCosts | None,
 ) -> Drawing:
-    """`facts` are the parts of the scene that do not depend on the viewpoint."""
     try:
         scene = build_scene(subject, viewpoint)
     except LayoutError as error:

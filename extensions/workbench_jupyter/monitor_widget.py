@@ -9,7 +9,7 @@ from typing import Any
 
 import traitlets
 
-from workbench import Array
+from workbench import Array, Tape
 from workbench.inspect.labels import heading
 from workbench.inspect.monitoring import Monitor
 from workbench.inspect.monitoring.picture import COLOURS, picture
@@ -91,17 +91,22 @@ class MonitorView(LiveView):
         return None
 
     def _open_graph(self) -> dict[str, Any]:
-        """A view of all that leads to the alarm's op, or of the whole tape if it has no node."""
-        alarm, tape = self._monitor.alarm, self._monitor.tape
-        if alarm is None or tape is None:
-            raise LookupError("The monitor has no tape of that step.")
-        wanted = alarm.event.origin.node_id
-        node = next((x for x in tape.nodes if x.id == wanted and x._node.holder), None)
+        shown, title = culprit(self._monitor)
         self._close_graph()
-        self._graph = GraphView(Array.wrap(node.value, node._node) if node else tape)
-        return {"model": self._graph.model_id, "title": "".join(heading(node)) if node else None}
+        self._graph = GraphView(shown)
+        return {"model": self._graph.model_id, "title": title}
 
     def _close_graph(self) -> None:
         if self._graph is not None:
             self._graph.close()
             self._graph = None
+
+
+def culprit(monitor: Monitor) -> tuple[Array | Tape, str | None]:
+    """The result of the alarm's op and its card's title, or the whole tape if it has no node."""
+    alarm, tape = monitor.alarm, monitor.tape
+    if alarm is None or tape is None:
+        raise LookupError("The monitor has no tape of that step.")
+    wanted = alarm.event.origin.node_id
+    node = next((x for x in tape.nodes if x.id == wanted and x._node.holder), None)
+    return (Array.wrap(node.value, node._node), "".join(heading(node))) if node else (tape, None)

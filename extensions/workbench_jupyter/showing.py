@@ -40,11 +40,14 @@ class OpenView:
 _open_views: list[OpenView] = []
 
 
+def view_class(shown: object) -> Any:
+    # The tape view also takes tapes and arrays, and says why it takes nothing else.
+    return resolve_name(next((kind for accepts, kind in VIEWS if accepts(shown)), TAPE_VIEW))
+
+
 def show(shown: object, dock: bool = False) -> Any:
     """Display a live view here, or with `dock` in a panel beside the notebook, and return it."""
-    # The tape view also takes tapes and arrays, and says why it takes nothing else.
-    kind = next((kind for accepts, kind in VIEWS if accepts(shown)), TAPE_VIEW)
-    view = resolve_name(kind)(shown, docked=dock)
+    view = view_class(shown)(shown, docked=dock)
     shell = get_ipython()
     if shell is not None:
         _follow_cells(shell)

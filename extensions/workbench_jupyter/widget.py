@@ -8,29 +8,34 @@ from typing import Any
 
 import traitlets
 
-from workbench import Stepper, Tape
+from workbench import Stepper
 from workbench.inspect import details, loop_summaries
 from workbench.inspect.card_costs import CardCosts
 from workbench.inspect.custom_details import check_details
 from workbench.inspect.edits import Edits
-from workbench.inspect.labels import heading
-from workbench.inspect.loops import Loop
 from workbench.inspect.nodes import TapeNode
-from workbench.inspect.remarks import Remark, diagnosed
+from workbench.inspect.remarks import Remark
 from workbench.inspect.scene import read_numbers
-from workbench.inspect.structure import code_key
-from workbench.inspect.subject import Subject, last_node, subject_of
+from workbench.inspect.subject import Subject, subject_of
 from workbench.inspect.window import ShownLoop, Viewpoint, Window
 from workbench_jupyter import bundle, charting, payload
-from workbench_jupyter.drawing import Drawing, drawing_of, loops_in_focus
+from workbench_jupyter.drawing import (
+    Drawing,
+    Trail,
+    drawing_of,
+    facts_of,
+    findings_on,
+    focus_on,
+    inside,
+    is_quick_to_diagnose,
+    loops_in_focus,
+)
 from workbench_jupyter.live import LiveView
 from workbench_jupyter.stepping import Stepping
 from workbench_jupyter.still import still_picture
 from workbench_jupyter.throttle import Throttle
 
 NOT_WALKING = -1
-# A tape up to these sizes is diagnosed unasked, once its picture is up.
-DIAGNOSED_NODES, DIAGNOSED_BYTES = 10_000, 200_000_000
 
 
 class GraphView(LiveView):
@@ -62,7 +67,7 @@ class GraphView(LiveView):
         self._throttle = Throttle()
         super().__init__(docked=docked)
         self._unwatch = subject.tape.watch(self._on_tape_event)
-        self._focus = self._reveal_loop(subject, shown) if isinstance(shown, Loop) else None
+        self._focus = focus_on(shown, subject, self._viewpoint)
         with self._throttle.drawing():
             self._show([("", subject)])
             if remarks:
@@ -128,32 +133,22 @@ class GraphView(LiveView):
         self._show([("", self._edits.original)])
         self._stale = False
 
-    def _take_up(self, trail: list[tuple[str, Subject]]) -> None:
-        """`trail` leads from the tape, through the cached calls that are open, to what is drawn."""
+    def _take_up(self, trail: Trail) -> None:
         self._trail = trail
         self._revision += 1
         self._stepping = Stepping(self.subject, self._users_stepper)
         self._costs, self._pointer = None, (self._pointer[0], None)
         self.walk, self.position = "null", NOT_WALKING
 
-    def _show(self, trail: list[tuple[str, Subject]]) -> None:
+    def _show(self, trail: Trail) -> None:
         with self.hold_sync():
             self._take_up(trail)
             self._draw()
 
     def _drawing(self, viewpoint: Viewpoint) -> Drawing:
         subject, root = self.subject, self._trail[0][1]
-        facts = {
-            "head": subject.heads[-1].id if subject.heads else None,
-            "nodeCount": len(subject.nodes),
-            "step": root.step,
-            "stepCount": root.step_count,
-            "revision": self._revision,
-            "focus": self._focus,
-            "pointer": self._pointer,
-            "changed": bool(self._edits.entries),
-            "trail": [title for title, _ in self._trail[1:]],
-        }
+        facts = facts_of(self._trail, self._revision, self._focus)
+        facts |= {"pointer": self._pointer, "changed": bool(self._edits.entries)}
         edits = self._edits if subject is root else None
         return drawing_of(subject, viewpoint, facts, self._remarks or [], edits, self._costs)
 
@@ -171,18 +166,6 @@ class GraphView(LiveView):
             self._draw()
             if self._stepping.walk and self.position != NOT_WALKING:
                 self.walk = json.dumps(self._stepping.summary(self._drawn, self.position))
-
-    def _reveal_loop(self, subject: Subject, loop: Loop) -> int | None:
-        structure, last = subject.structure, last_node(loop)
-        if last is None:
-            return None
-        self._viewpoint.reveal(structure, last)
-        for run in structure.runs.values():
-            if last._node in run.loop._body.position_of and run.loop.source == loop.source:
-                closed = set(run.calls) - structure.open_at_first
-                self._viewpoint.toggled = set(map(code_key, closed))
-                return run.key
-        return None
 
     # Stepping.
 
@@ -224,7 +207,7 @@ class GraphView(LiveView):
             self._edits = Edits(root)
         trail = [("", root)]
         if remark.outer is not None:
-            trail.append(("".join(heading(remark.outer)), subject_of(remark.node._view.tape)))
+            trail.append(inside(remark.outer, remark.node._view.tape))
         with self.hold_sync():
             if trail != self._trail:
                 self._take_up(trail)
@@ -236,9 +219,8 @@ class GraphView(LiveView):
             self._review_put_off = True
             return {"undiagnosed": False}
         root, due = self._trail[0][1], self._drawn_revision != self._revision
-        small = root.tape._view.count() <= DIAGNOSED_NODES and root.tape.nbytes <= DIAGNOSED_BYTES
-        if self._remarks is None and (small or insist):
-            self._remarks = diagnosed(root, whole_tape=isinstance(self._shown, Tape | Loop))
+        if self._remarks is None and (insist or is_quick_to_diagnose(root.tape)):
+            self._remarks = findings_on(self._shown, root)
             due |= bool(self._remarks)
         if costs and self._costs is None:
             self._costs, due = CardCosts(self.subject), True
@@ -310,7 +292,7 @@ class GraphView(LiveView):
                 self._look_again()
             case {"ask": "open", "node": node_id}:
                 node = self.subject.node(node_id)
-                self._show([*self._trail, ("".join(heading(node)), subject_of(node.open()))])
+                self._show([*self._trail, inside(node, node.open())])
             case {"ask": "leave", "depth": depth}:
                 self._show(self._trail[: depth + 1])
             case {"loop": key}:

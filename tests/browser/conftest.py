@@ -2,12 +2,18 @@ from contextlib import ExitStack
 
 import pytest
 
-from browser.lab import running_lab
+from browser.lab import running_browser, running_lab
 
 
 @pytest.fixture(scope="package")
-def lab(tmp_path_factory):
-    with running_lab(tmp_path_factory.mktemp("lab")) as lab:
+def browser():
+    with running_browser() as browser:
+        yield browser
+
+
+@pytest.fixture(scope="package")
+def lab(tmp_path_factory, browser):
+    with running_lab(tmp_path_factory.mktemp("lab"), browser) as lab:
         yield lab
 
 

@@ -7,7 +7,7 @@ import shutil
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import nbformat
@@ -159,7 +159,16 @@ def number(text):
 
 
 @contextmanager
-def running_lab(home: Path):
+def running_browser():
+    expect.set_options(timeout=PATIENCE_SECONDS * 1000 / 3)
+    with sync_playwright() as playwright:
+        # With no system Chromium this takes Playwright's own, and fails if that is missing.
+        system = shutil.which("chromium") or shutil.which("chromium-browser")
+        yield playwright.chromium.launch(executable_path=system, args=CHROMIUM_FLAGS)
+
+
+@contextmanager
+def running_lab(home: Path, browser=None):
     """A server whose notebooks, settings and history all stay under `home`."""
     folder = home / "notebooks"
     folder.mkdir()
@@ -190,11 +199,7 @@ def running_lab(home: Path):
         server = subprocess.Popen(command, env=environment, stdout=log, stderr=log)
     try:
         address = _address_of(server, home)
-        expect.set_options(timeout=PATIENCE_SECONDS * 1000 / 3)
-        with sync_playwright() as playwright:
-            # With no system Chromium this takes Playwright's own, and fails if that is missing.
-            system = shutil.which("chromium") or shutil.which("chromium-browser")
-            browser = playwright.chromium.launch(executable_path=system, args=CHROMIUM_FLAGS)
+        with nullcontext(browser) if browser else running_browser() as browser:
             yield Lab(browser, address, token, folder)
     finally:
         server.terminate()

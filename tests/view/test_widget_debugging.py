@@ -88,7 +88,7 @@ def test_a_finding_leads_to_its_training_step(show):
 
 
 def test_a_large_tape_is_diagnosed_only_on_request(show, monkeypatch):
-    monkeypatch.setattr(widget, "DIAGNOSED_NODES", 10)
+    monkeypatch.setattr("workbench_jupyter.drawing.DIAGNOSED_NODES", 10)
     view = show(recorded(walk, 17.0)[0])
     assert review(view) == {"undiagnosed": True}
     assert review(view, insist=True) == {"undiagnosed": False}

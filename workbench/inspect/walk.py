@@ -61,6 +61,11 @@ class Walk:
             return arrivals[-1][0]
         raise LookupError(f"The backward pass never reaches {short_name(node)}.")
 
+    def arrival_positions(self, node: int) -> list[int]:
+        """Where the gradient of the node with this id changes. A head's begins at 0."""
+        arrivals = (position for position, _ in self._arrivals.get(node, ()))
+        return list(dict.fromkeys([*[0] * (node in self._seeds), *arrivals]))
+
     def whole(self) -> dict[str, Any]:
         flows = {at: range(len(step.flows)) for at, step in enumerate(self.stepper.history, 1)}
         return self._summary(flows, complete=True)

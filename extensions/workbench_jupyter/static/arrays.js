@@ -1,5 +1,6 @@
 // Draws an array: as numbers when it is small, as a heat map when large, and its statistics.
 
+import { bytesOf } from "./bytes.js";
 import { clamp, html, note } from "./dom.js";
 
 const MAX_MAP_HEIGHT = 132;
@@ -31,13 +32,16 @@ export function drawPlane(plane, shape, index) {
 }
 
 /**
- * @param {Extract<Plane, {float64: string}>} plane
+ * @param {HeatMap} plane
  * @param {number[]} shape
  * @param {number[]} index
  */
-function heatMap({ columns, strides, float64 }, shape, index) {
-  const bytes = Uint8Array.from(atob(float64), (character) => character.charCodeAt(0));
-  const numbers = new Float64Array(bytes.buffer);
+function heatMap(plane, shape, index) {
+  const { columns, strides } = plane;
+  const numbers =
+    "digits" in plane
+      ? Float64Array.from(plane.digits.split(" "), Number)
+      : new Float64Array(bytesOf(plane.float64).buffer);
   const rows = numbers.length / columns;
   const finite = numbers.filter(Number.isFinite);
   const [low, high] = colourRange(finite);

@@ -1,8 +1,9 @@
 // The four linked charts of a loop. Their numbers are fetched once, so the cursor needs no kernel.
 
 import { NEGATIVE, NOT_FINITE, POSITIVE } from "./arrays.js";
+import { bytesOf } from "./bytes.js";
 import { toggles } from "./controls.js";
-import { fill, html, note } from "./dom.js";
+import { fill, html, note, noteIfSaved } from "./dom.js";
 import { Plot, sizeText } from "./plot.js";
 
 /** @import { Kernel } from "./kernel.js" */
@@ -147,10 +148,10 @@ export class Charts {
   /**
    * @param {"norms" | "heat" | "shares" | "truncation"} name
    * @param {string} text
-   * @param {Node} [action]
+   * @param {Node[]} actions
    */
-  #say(name, text, action) {
-    this.#charts[name].plot.say(note(text), action);
+  #say(name, text, ...actions) {
+    this.#charts[name].plot.say(note(text), ...actions);
     fill(this.#charts[name].caption);
   }
 
@@ -176,11 +177,12 @@ export class Charts {
     for (const [name, label, load] of passes) {
       if (this.#data.norms !== norms) return;
       const button = html("button", { type: "button", class: "wb-button wb-action" }, label);
+      button.classList.add("wb-needs-kernel");
       button.addEventListener("click", load);
       if (!norms.weights.length) this.#say(name, "No variable is shared between iterations.");
       else if (norms.of === "value") this.#say(name, "No backward pass has reached this loop.");
       else if (norms.unasked.includes(name)) await load();
-      else this.#say(name, "This runs backward again.", button);
+      else this.#say(name, "This runs backward again.", button, noteIfSaved("It needs a kernel."));
     }
     this.element.ariaBusy = "false";
   }
@@ -277,7 +279,7 @@ function offer(select, names) {
  * @param {Heat} heat
  */
 function paint({ cells, units }) {
-  const levels = Int8Array.from(atob(cells), (character) => character.charCodeAt(0));
+  const levels = new Int8Array(bytesOf(cells).buffer);
   const image = new ImageData(levels.length / units, units);
   levels.forEach((level, at) => {
     const colour = [...(level < 0 ? NEGATIVE : POSITIVE), (255 * Math.abs(level)) / LEVELS];

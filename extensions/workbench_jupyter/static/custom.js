@@ -71,7 +71,7 @@ export class GradientCheck {
         fill(this.#result, html("p", { class: "wb-alarm" }, /** @type {Error} */ (error).message));
       }
     });
-    this.element = html("section", { class: "wb-check" }, button, this.#result);
+    this.element = html("section", { class: "wb-check wb-needs-kernel" }, button, this.#result);
     this.element.ariaLabel = "Gradient check";
   }
 }

@@ -5,7 +5,7 @@ import { liveWidget } from "./live.js";
 
 const TITLES = ["First tape", "Second tape"];
 
-class DifferenceView {
+export class DifferenceView {
   /**
    * @param {Model} model
    * @param {AbortSignal} removed

@@ -56,6 +56,11 @@ export function note(text) {
   return html("p", { class: "wb-note" }, text);
 }
 
+/** @param {string} text Shown only in a page written by `wb.save_html`. */
+export function noteIfSaved(text) {
+  return html("p", { class: "wb-note wb-if-saved" }, text);
+}
+
 /** @param {string} text A paragraph, with code between backticks. */
 export function prose(text) {
   const parts = text.split("`").map((part, at) => (at % 2 ? html("code", {}, part) : part));

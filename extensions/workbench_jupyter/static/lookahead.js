@@ -1,6 +1,8 @@
 // Fetches the scenes of the iterations that a scrubber is likely to reach next, so that they can be
 // shown with no round trip.
 
+import { unpack } from "./bytes.js";
+
 /** @import { Kernel } from "./kernel.js" */
 
 // After a short move, these neighbours in its direction. After a long one, two more like it.
@@ -66,13 +68,4 @@ export class Lookahead {
     this.#fetching = false;
     for (const text of answer ? await unpack(answer.scenes) : []) this.keep(text);
   }
-}
-
-/**
- * @param {string} packed Lines of text, deflated and in base 64.
- */
-async function unpack(packed) {
-  const bytes = Uint8Array.from(atob(packed), (character) => character.charCodeAt(0));
-  const stream = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate"));
-  return (await new Response(stream).text()).split("\n");
 }

@@ -67,6 +67,7 @@ export class MonitorView {
       html("div", { class: "wb-spreads" }, names, ...histograms),
     );
     this.#events.ariaLabel = "Event log";
+    this.#filter.classList.add("wb-needs-kernel");
     this.#filter.spellcheck = false;
     this.#filter.addEventListener("input", () => this.#change({ query: this.#filter.value }));
     const frame = html(

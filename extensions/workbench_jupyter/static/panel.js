@@ -3,7 +3,7 @@
 import { drawPlane, drawStatistics } from "./arrays.js";
 import { TAPE_COMMANDS, button } from "./controls.js";
 import { GradientCheck, ports, workings } from "./custom.js";
-import { fill, html, note } from "./dom.js";
+import { fill, html, note, noteIfSaved } from "./dom.js";
 import { newestOnly } from "./kernel.js";
 import { formulas, header, partialSums, section, sent } from "./sections.js";
 import { NOT_WALKING } from "./walk.js";
@@ -171,9 +171,10 @@ export class Panel {
         readout.value = slider.value;
         changed();
       });
-      return html("label", { class: "wb-slicer" }, `axis ${axis}`, slider, readout);
+      return html("label", { class: "wb-slicer wb-needs-kernel" }, `axis ${axis}`, slider, readout);
     });
-    return section("Slice", ...sliders, note("Statistics are of the whole array"));
+    const first = noteIfSaved(`This file holds only [${lengths.map(() => 0).join(", ")}, :, :]`);
+    return section("Slice", ...sliders, first, note("Statistics are of the whole array"));
   }
 }
 

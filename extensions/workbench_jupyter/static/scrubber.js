@@ -62,7 +62,7 @@ export class Scrubber {
       button(COMMANDS.later, () => this.goTo(this.wanted + 1)),
       this.#number,
       play,
-      html("span", { class: "wb-unroll" }, "Unroll", this.#spans.element),
+      html("span", { class: "wb-unroll wb-needs-kernel" }, "Unroll", this.#spans.element),
     );
     for (const event of ["pointerdown", "focusin"]) {
       this.element.addEventListener(event, () => on.used(this.loop.key));

@@ -28,6 +28,7 @@ export class Toolbar {
       ["cost", "Cost", "Colour by time or memory. This runs each op again"],
     ];
     this.colours = toggles("Colour by", colours, on.colourBy);
+    this.colours.element.lastElementChild?.classList.add("wb-needs-kernel");
 
     this.trainingStep = html("input", { type: "number", min: 1, "aria-label": "Training step" });
     this.trainingStep.addEventListener("input", () => {
@@ -39,7 +40,7 @@ export class Toolbar {
       this.trainingStep.value = this.trainingStep.defaultValue;
     });
     this.stepCount = html("span");
-    this.picker = html("label", { class: "wb-picker" }, "Training step");
+    this.picker = html("label", { class: "wb-picker wb-needs-kernel" }, "Training step");
     this.picker.append(this.trainingStep, this.stepCount);
 
     const make = (/** @type {keyof Actions} */ name) => button(COMMANDS[name], actions[name]);

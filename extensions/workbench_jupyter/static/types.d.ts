@@ -178,9 +178,11 @@ interface WalkData {
   scale: Scale | null;
 }
 
-type Plane =
-  | { columns: number; numbers: string[] }
-  | { columns: number; strides: [number, number]; float64: string };
+/** A saved page has only the digits that are shown, which take less room. */
+type HeatMap = { columns: number; strides: [number, number] } & (
+  { float64: string } | { digits: string }
+);
+type Plane = { columns: number; numbers: string[] } | HeatMap;
 type Planes = Partial<Record<Role, Plane>>;
 
 interface Statistics {
