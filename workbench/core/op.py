@@ -45,6 +45,9 @@ class Op:
     that lacks the results that went unused.
 
     `formulas` show the rules to a learner, with the rules' parameter names in braces.
+
+    `scalar` is how generated code computes one entry of a ufunc: the name of a C operator or
+    function, or NumPy code over other ufuncs. Other ops need none, as their `forward` is such code.
     """
 
     __slots__ = (
@@ -59,6 +62,7 @@ class Op:
         "reads",
         "reads_result",
         "rules",
+        "scalar",
         "view",
     )
 
@@ -73,6 +77,7 @@ class Op:
         joint: Rule | None = None,
         kind: Kind = Kind.OTHER,
         formulas: tuple[str, ...] = (),
+        scalar: str | Callable[..., Value] | None = None,
         linear: bool = False,
         view: Literal["writable", "read-only", "part"] | None = None,
         is_impure: bool = False,
@@ -84,6 +89,7 @@ class Op:
         self.joint = joint
         self.kind = kind
         self.formulas = formulas
+        self.scalar = scalar
         self.linear = linear or kind is Kind.MOVEMENT  # its rules turn zeros into exact zeros
         self.view = view  # set if its result may share memory with its operand, or a part of it
         self.is_impure = is_impure  # a graph never merges, folds or repeats it

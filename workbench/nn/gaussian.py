@@ -68,13 +68,14 @@ NORMAL_CDF = Op(
 )
 
 
-def _gate(x: Value, approximate: str) -> Value:
-    return NORMAL_CDF(x) if approximate == "none" else SIGMOID(x * (_LINEAR + _CUBIC * (x * x)))
+def _gate(x: Value, approximate: str, cdf: Any = NORMAL_CDF, sigmoid: Any = SIGMOID) -> Value:
+    return cdf(x) if approximate == "none" else sigmoid(x * (_LINEAR + _CUBIC * (x * x)))
 
 
 def _gelu(x: Value, approximate: str) -> Value:
     def block(x: Value) -> Value:
-        return np.clip(x, -_FLAT_BEYOND, np.inf) * _gate(x, approximate)  # never -inf * 0
+        gate = _gate(x, approximate, NORMAL_CDF.forward, SIGMOID.forward)
+        return np.clip(x, -_FLAT_BEYOND, np.inf) * gate  # never -inf * 0
 
     with np.errstate(over="ignore"):
         return _in_blocks(block, x)

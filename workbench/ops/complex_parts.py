@@ -27,10 +27,20 @@ def _sign_rule(g: Value, out: Value, x: Value) -> Value:
     return np.imag(g * out) * 1j / (x + (x == 0))
 
 
-elementwise(np.conjugate, (lambda g, _out, _x: conj(g), "conj {g}"), linear=True)
-elementwise(np.absolute, (lambda g, _out, x: g * conj(np.sign(x)), "{g} · sign {x}"))
-elementwise(np.fabs, (lambda g, _out, x: g * np.sign(x), "{g} · sign {x}"))
-elementwise(np.sign, (_sign_rule, "0 for real {x}"))
+elementwise(
+    np.conjugate, (lambda g, _out, _x: conj(g), "conj {g}"), scalar=lambda x: x, linear=True
+)
+elementwise(
+    np.absolute,
+    (lambda g, _out, x: g * conj(np.sign(x)), "{g} · sign {x}"),
+    scalar=lambda x: np.fabs(x) if x.dtype.kind == "f" else np.where(x < 0, 0 - x, x),
+)
+elementwise(np.fabs, (lambda g, _out, x: g * np.sign(x), "{g} · sign {x}"), scalar="fabs")
+elementwise(
+    np.sign,
+    (_sign_rule, "0 for real {x}"),
+    scalar=lambda x: np.where(x != x, x, (x > 0).astype(x.dtype) - (x < 0)),
+)
 
 
 def _part(name: str, forward: Any, rule: Any, formula: str) -> Op:

@@ -14,6 +14,7 @@ from workbench.core.shortcuts import as_zero_dimensional, binary, unary
 def elementwise(
     ufunc: Any,
     *derivatives: tuple[Rule, str],
+    scalar: str | Callable[..., Value] | None = None,
     linear: bool = False,
     operator: Callable[[Value, Value], Value] | None = None,
 ) -> Op:
@@ -24,7 +25,8 @@ def elementwise(
     rules: list[Any] = [rule for rule, _formula in derivatives]
     rules = rules or [None] * ufunc.nin
     formulas = tuple(formula for _rule, formula in derivatives)
-    op = Op(ufunc.__name__, ufunc, *rules, kind=Kind.ELEMENTWISE, formulas=formulas, linear=linear)
+    name, kind = ufunc.__name__, Kind.ELEMENTWISE
+    op = Op(name, ufunc, *rules, kind=kind, formulas=formulas, scalar=scalar, linear=linear)
     if ufunc.nin == 1:
         UFUNCS[ufunc] = unary(op)
     elif ufunc.nin == 2:

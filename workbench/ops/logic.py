@@ -11,13 +11,30 @@ import numpy as np
 from workbench.core.protocols import FUNCTIONS, call_numpy
 from workbench.ops.declare import elementwise
 
-for _ufunc in (
-    *(np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal),
-    *(np.logical_and, np.logical_or, np.logical_xor, np.logical_not),
-    *(np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert, np.left_shift, np.right_shift),
-    *(np.isnan, np.isinf, np.isfinite, np.signbit),
-):
-    elementwise(_ufunc)
+_SCALAR_FORMS: dict[Any, Any] = {
+    np.equal: "==",
+    np.not_equal: "!=",
+    np.less: "<",
+    np.less_equal: "<=",
+    np.greater: ">",
+    np.greater_equal: ">=",
+    np.bitwise_and: "&",
+    np.bitwise_or: "|",
+    np.bitwise_xor: "^",
+    np.left_shift: "<<",
+    np.right_shift: ">>",
+    np.invert: lambda x: x ^ ~x.dtype.type(0),
+    np.logical_and: lambda x, y: x.astype(bool) & y.astype(bool),
+    np.logical_or: lambda x, y: x.astype(bool) | y.astype(bool),
+    np.logical_xor: lambda x, y: x.astype(bool) ^ y.astype(bool),
+    np.logical_not: lambda x: ~x.astype(bool),
+    np.isnan: lambda x: x != x,
+    np.isinf: lambda x: abs(x) == np.inf,
+    np.isfinite: lambda x: abs(x) < np.inf,
+    np.signbit: lambda x: np.copysign(1, x) < 0,
+}
+for _ufunc, _form in _SCALAR_FORMS.items():
+    elementwise(_ufunc, scalar=_form)
 
 
 def _whatever_the_values(function: Any, *args: Any, **kwargs: Any) -> Any:

@@ -44,6 +44,7 @@ def _declare_extremum(ufunc: Any, loses: Any, word: str, nan_loses: bool) -> Non
         ufunc,
         (lambda g, _out, x, y: share(g, x, y), f"{{g}} where {{x}} is {word} than {{y}}, else 0"),
         (lambda g, _out, x, y: share(g, y, x), f"{{g}} where {{y}} is {word} than {{x}}, else 0"),
+        scalar=lambda x, y: np.where(loses(y, x) | (y != y if nan_loses else x != x), x, y),
     )
 
 

@@ -15,11 +15,11 @@ ROOT_PI, ROOT_TWO_PI = math.sqrt(math.pi), math.sqrt(2 * math.pi)
 UNSUPPORTED = "not supported"
 
 
-def _declare(ufunc: Any, *derivatives: tuple[Rule, str]) -> None:
+def _declare(ufunc: Any, *derivatives: tuple[Rule, str], scalar: Any = None) -> None:
     """Like `elementwise`, but where NumPy has an op of the same name, that one keeps it."""
     name = ufunc.__name__.lstrip("_")
     numpys = OPS.get(name)
-    op = elementwise(ufunc, *derivatives)
+    op = elementwise(ufunc, *derivatives, scalar=scalar)
     if ufunc.nin == 2:
         # The shortcut gives a Python number the array's dtype, which SciPy does not always do.
         UFUNCS[ufunc] = lambda a, b, _depth: op(a, b)
@@ -60,14 +60,17 @@ def _declare_error_functions(sp: Any) -> None:
         in_the_tail = 2 / sp.erfcx(-x / math.sqrt(2))
         return g * np.where(np.real(x) < 0, in_the_tail, np.exp(-x * x / 2 - out)) / ROOT_TWO_PI
 
-    _declare(sp.erf, (lambda g, _out, x: g * bell(x), "{g} · 2 · exp(−{x}²) / √π"))
-    _declare(sp.erfc, (lambda g, _out, x: -g * bell(x), "−{g} · 2 · exp(−{x}²) / √π"))
+    _declare(sp.erf, (lambda g, _out, x: g * bell(x), "{g} · 2 · exp(−{x}²) / √π"), scalar="erf")
+    _declare(
+        sp.erfc, (lambda g, _out, x: -g * bell(x), "−{g} · 2 · exp(−{x}²) / √π"), scalar="erfc"
+    )
     _declare(sp.erfcx, (erfcx_rule, "{g} · (2 · {x} · {out} − 2 / √π)"))
     _declare(sp.erfinv, (lambda g, out, _x: g / bell(out), "{g} · √π · exp({out}²) / 2"))
     _declare(sp.erfcinv, (lambda g, out, _x: -g / bell(out), "−{g} · √π · exp({out}²) / 2"))
     _declare(
         sp.ndtr,
         (lambda g, _out, x: g * np.exp(-x * x / 2) / ROOT_TWO_PI, "{g} · exp(−{x}² / 2) / √(2π)"),
+        scalar=lambda x: 0.5 * sp.erfc(x * -math.sqrt(0.5)),
     )
     _declare(sp.log_ndtr, (log_ndtr_rule, "{g} · exp(−{x}² / 2 − {out}) / √(2π)"))
     _declare(
@@ -80,7 +83,11 @@ def _declare_error_functions(sp: Any) -> None:
 
 
 def _declare_logarithms(sp: Any) -> None:
-    _declare(sp.expit, (lambda g, out, x: g * out * sp.expit(-x), "{g} · {out} · (1 − {out})"))
+    _declare(
+        sp.expit,
+        (lambda g, out, x: g * out * sp.expit(-x), "{g} · {out} · (1 − {out})"),
+        scalar=lambda x: 1 / (1 + np.exp(-x)),
+    )
     _declare(sp.log_expit, (lambda g, _out, x: g * sp.expit(-x), "{g} · expit(−{x})"))
     _declare(sp.logit, (lambda g, _out, x: g / (x * (1 - x)), "{g} / ({x} · (1 − {x}))"))
     _declare(sp.entr, (lambda g, _out, x: -g * (np.log(x) + 1), "−{g} · (ln {x} + 1)"))
