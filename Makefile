@@ -5,7 +5,7 @@ BIN := .venv/bin
 
 lab: .venv/installed-lab
 	$(BIN)/jupyter lab --allow-root --ServerApp.root_dir=notebooks \
-		--LabApp.default_url=/lab/tree/02-digits.ipynb
+		--LabApp.default_url=/lab/tree/01-chain-rule.ipynb
 
 test: lint chromium
 	$(BIN)/pytest

@@ -41,6 +41,8 @@ class Lab:
             nbformat.write(content, self.folder / name)
         else:
             shutil.copy(copy_of, self.folder / name)
+            for module in copy_of.parent.glob("*.py"):  # The lessons import these.
+                shutil.copy(module, self.folder)
         viewport = {"width": width, "height": height}
         context = self.browser.new_context(viewport=viewport, device_scale_factor=scale)
         try:

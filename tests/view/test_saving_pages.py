@@ -40,10 +40,10 @@ def test_a_wide_rnn_fits_in_two_megabytes_and_is_left_as_it_was(tmp_path):
 
 def test_a_long_tape_gives_up_stepping_and_says_so(tmp_path, monkeypatch):
     monkeypatch.setattr("workbench_jupyter.saving.tapes.MAX_PICTURES", 10)
-    tape, _ = rnn(1_700, 1, 2)
+    tape, _ = rnn(3_400, 1, 2)
     page = wb.save_html(tape, tmp_path / "long.html").read_text()
     assert "too large to step through" in page
-    assert "10 of 1,700 iterations" in page
+    assert "10 of 3,400 iterations" in page
 
 
 def test_empty_freed_and_uncalled_things_can_be_saved(tmp_path):

@@ -27,7 +27,7 @@ from workbench_jupyter.stepping import Stepping
 
 MAX_PICTURES = 600
 MAX_PANELS = 1_600  # No more pictures are added once they have this many nodes between them.
-STEPPED_NODES, STEPPED_ELEMENTS = 5_000, 200_000_000
+STEPPED_NODES, STEPPED_ELEMENTS = 10_000, 200_000_000
 MAX_CALLS_OPENED = 16
 
 
@@ -186,7 +186,7 @@ class _Graph:
             for _ in range(1 + max(1, len(stages[node.id])))
         ]
         text_bytes = 150 * len(cells)  # Formulas, statistics and histograms.
-        limit = heat_maps.cell_limit(cells, 0.9 * archive.room - text_bytes)
+        limit = heat_maps.cell_limit(cells, max(0.9 * archive.room - text_bytes, archive.room / 3))
         if limit < max(cells, default=0):
             archive.omit(
                 f"Heat maps are sampled to {limit:,} cells, as each one says. Statistics and "
