@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from workbench.core import iterators
 from workbench.core.flow import CodeLoop, Nest, flow_of
-from workbench.core.sites import Call
+from workbench.core.sites import Box, Call, Label
 
 
 @dataclass(eq=False)
@@ -70,6 +70,8 @@ def within_of(call: Call) -> Within | None:
 
 def loops_around(call: Call, offset: int, loops_at: list[Nest]) -> Nest:
     """The loops around an instruction, but for those that the recording itself began in."""
+    if type(call) is Box:  # those are its caller's
+        return ()
     loops = loops_at[offset >> 1]
     if call.caller is None and loops:
         return tuple(loop for loop in loops if loop not in loops_at[call.offset >> 1])
@@ -237,3 +239,20 @@ class Cursor:
         if steady and readable:
             self._reading = innermost.reading_at(counts[-1][1]) if innermost else 0
             self._innermost, self._nest = innermost, self._loops_at[offset >> 1]
+
+
+class BoxCursor(Cursor):
+    """Stays at the instruction of the user's frame that led to the box."""
+
+    __slots__ = ()
+
+    def __init__(self, outer: Cursor, caller: Call, label: Label) -> None:
+        box = Box(caller.code, caller, outer.frame.f_lasti)
+        box.label = label
+        self.frame, self.call, self.resumable = outer.frame, box, {}
+
+    def move(self, caller: Call | None, offset: int, within: Within | None) -> None:
+        pass
+
+    def call_at(self, _offset: int) -> Call:
+        return self.call

@@ -9,6 +9,7 @@ from functools import lru_cache
 from types import CodeType
 
 from workbench.core.sites import position
+from workbench.core.trees import Path
 
 # An instruction is matched to its syntax by where both end, and by its start if that is
 # ambiguous: for a method call spread over lines, Python moves the start to the method's name.
@@ -107,6 +108,21 @@ def assigned_name(code: CodeType, offset: int, output: int = 0, outputs: int = 1
     target = _lookup(code.co_filename, code, offset)[1]
     if isinstance(target, ast.Tuple | ast.List):
         target = target.elts[output] if len(target.elts) == outputs else None
+    return _name_in(target)
+
+
+def unpacked_name(code: CodeType, offset: int, path: Path) -> str | None:
+    """The name given to the part at `path` of a nested result, as in `out, (h, c) = lstm(x)`."""
+    target = _lookup(code.co_filename, code, offset)[1]
+    for key in path:
+        if isinstance(target, ast.Tuple | ast.List):
+            starred = any(isinstance(each, ast.Starred) for each in target.elts)
+            known = type(key) is int and key < len(target.elts) and not starred
+            target = target.elts[key] if known else None
+    return _name_in(target)
+
+
+def _name_in(target: ast.expr | None) -> str | None:
     while isinstance(target, ast.Subscript):
         target = target.value
     match target:

@@ -7,11 +7,11 @@ from sys import _getframe
 from types import FrameType
 from typing import Any
 
-from workbench.core.laps import Cursor, DeclaredLoop, Within, new_lap
+from workbench.core.laps import BoxCursor, Cursor, DeclaredLoop, Within, new_lap
 from workbench.core.memory import NODE_BYTES, UNHELD, Log, budget
 from workbench.core.node import Node, next_order
 from workbench.core.op import Op, Value
-from workbench.core.sites import Call, LibraryCall, is_library, user_frame
+from workbench.core.sites import Call, LibraryCall, is_library, shown_frames, user_frame
 
 # Below this many bytes, sorting out what backward reads costs more than keeping everything.
 _TRIM_FROM_BYTES = 32768
@@ -117,6 +117,8 @@ class Recording:
                 if caller.f_code.co_name == "<module>":
                     caller = None
                     break
+            elif shown_frames and caller in shown_frames and self.log.open is not None:
+                entered.append(caller)
             caller = caller.f_back
         while calls and next(reversed(calls)) is not caller:
             calls.popitem()  # these have returned
@@ -148,7 +150,9 @@ class Recording:
             outer, code = cursor, frame.f_code
             offset = outer.frame.f_lasti if outer else 0
             cursor = outer.resumable.get(id(code)) if outer else None
-            if cursor is not None and cursor.frame is frame:
+            if shown_frames and outer and call and (label := shown_frames.get(frame)):
+                cursor = BoxCursor(outer, call, label)
+            elif cursor is not None and cursor.frame is frame:
                 cursor.move(call, offset, within)
             else:
                 cursor = Cursor(frame, Call(code, call, offset), within)
@@ -160,7 +164,8 @@ class Recording:
             if not in_generator:
                 calls[frame], cursors[frame] = call, cursor
         assert cursor is not None and call is not None
-        self.frame, self.call, self._cursor = None if in_generator else cursor.frame, call, cursor
+        is_settled = not in_generator and type(cursor) is not BoxCursor
+        self.frame, self.call, self._cursor = cursor.frame if is_settled else None, call, cursor
         return cursor.frame
 
     def _cursor_of(self, frame: FrameType) -> Cursor:

@@ -10,7 +10,12 @@ from dataclasses import dataclass
 from functools import lru_cache
 from types import CodeType, FrameType
 
-_LIBRARIES = frozenset({"workbench", "workbench_jupyter", "numpy", "asyncio", "contextlib", "copy"})
+from workbench.core.trees import Path
+
+_LIBRARIES = {"workbench", "workbench_jupyter", "workbench_torch", "numpy", "torch"}
+_LIBRARIES |= {"asyncio", "contextlib", "copy"}
+# A model, which a reader wants to follow line by line like their own.
+_READ_AS_USERS = "torch.nn.modules.transformer"
 
 Position = tuple[int | None, int | None, int | None, int | None]
 
@@ -26,6 +31,34 @@ class Call:
         self.offset = offset  # in the caller; with none, where in this code recording began
 
 
+class Label:
+    """What a library says of one of its calls that is to show as a box, such as a Torch module."""
+
+    __slots__ = ("outputs", "text")
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self.outputs: dict[int, Path] = {}  # by `order`, where each node is in what it returned
+
+
+class Box(Call):
+    """A labelled call. It has no lines of its own, and so goes by the line that made it."""
+
+    __slots__ = ("label",)
+
+    label: Label
+
+
+# Running frames of libraries that are shown all the same: as a box, or with None like the user's.
+shown_frames: dict[FrameType, Label | None] = {}
+
+
+def is_body_of_a_box(call: Call) -> bool:
+    """A module's box stands for its `forward`."""
+    is_forward = type(call) is not Box and call.code.co_name.endswith("forward")
+    return is_forward and type(call.caller) is Box
+
+
 class LibraryCall:
     """One call such as `np.var`, which may record several ops but shows as one."""
 
@@ -38,7 +71,7 @@ class LibraryCall:
 
 @lru_cache(maxsize=4096)
 def _is_library_module(name: str | None) -> bool:
-    return name is not None and name.partition(".")[0] in _LIBRARIES
+    return name is not None and name.partition(".")[0] in _LIBRARIES and name != _READ_AS_USERS
 
 
 def is_library(frame: FrameType) -> bool:

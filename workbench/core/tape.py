@@ -1,6 +1,7 @@
 """The user's handle on a recording. Who holds the tape keeps the values."""
 
 import importlib
+import sys
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +21,13 @@ if TYPE_CHECKING:
 def jupyter() -> Any:
     """The one place where the library reaches its notebook extension."""
     return importlib.import_module("workbench_jupyter")
+
+
+def as_recorded(x: Any, tape: "Tape | None" = None) -> Any:
+    """A PyTorch tensor as a `wb.Array` with its place on a tape. Anything else as it is."""
+    if isinstance(x, getattr(sys.modules.get("torch"), "Tensor", ())):
+        return importlib.import_module("workbench_torch.finding").array_for(x, tape)
+    return x
 
 
 def _stop(*_exception: object) -> None:
@@ -71,7 +79,7 @@ class Tape:
     @staticmethod
     def of(array: Array) -> "Tape":
         """The held tape that recorded `array`."""
-        holder = history_of(array).holder
+        holder = history_of(as_recorded(array)).holder
         tape = holder and holder.log and holder.log.tape and holder.log.tape()
         if not isinstance(tape, Tape):
             raise GraphError(
@@ -122,7 +130,7 @@ class Tape:
         return self._view.find(pattern)
 
     def node_of(self, array: Array) -> "TapeNode":
-        return self._view.node_of(array)
+        return self._view.node_of(as_recorded(array, self))
 
     def graph(self, inputs: Any, outputs: Any) -> Any:
         """The `Graph` that computes the recorded arrays `outputs` from `inputs`."""
@@ -182,6 +190,11 @@ class Tape:
                 watchers.remove(callback)
 
         return unwatch
+
+    @staticmethod
+    def _respelled(advice: str) -> str:
+        """Advice is written for NumPy. A tape of another library's code puts it in that one's."""
+        return advice
 
     def __repr__(self) -> str:
         return f"<Tape of {self._view.count()} nodes>"

@@ -12,6 +12,7 @@ class Custom:
     _call_type: ClassVar[type[CustomCall]]
     _ops: ClassVar[dict[bool, recording.CustomOp]]  # by whether backward reads an output
     _rewritten_settings: ClassVar[set[str]]
+    _is_harmless: ClassVar[bool] = False  # its backward is a library's, which a view may run
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)

@@ -67,6 +67,7 @@ class CustomCall:
     updated_aux: Sequence[Value] = ()  # new values for the last inputs, for the caller to store
     nbytes = 0  # the memory that the call holds besides its inputs and outputs
     reads_output = False
+    is_foreign = False  # see `ForeignCall`
     is_flat = True  # `attributes.saved` has only arrays and numbers, alone or in tuples
 
     @staticmethod
@@ -109,6 +110,10 @@ class CustomCall:
         instance = object.__new__(self.cls)
         instance.__dict__.update(attributes)
         return instance
+
+    def instance_to_repeat(self) -> Any:
+        """An instance on which to make this call again, leaving the user's own alone."""
+        return self.instance_with(self.attributes.for_rerun())
 
     def arguments_with(self, inputs: Sequence[Value]) -> list[Any]:
         args = self.others.copy()
@@ -153,6 +158,8 @@ def run_forward(
     call.cls, call.training, call.positions, call.options = cls, training, positions, options or {}
     caller = caller or user_frame(_getframe(1))
     call.site = caller.f_code, caller.f_lasti
+    if call.is_foreign:
+        return call.forward(instance, [*args]), call
     call.kept = []
     specs: list[Shaped] = []
     call.input_specs = specs
@@ -287,6 +294,8 @@ def run_backward(
 
     Both are in the engine's convention for complex numbers. The call's state is left as it was.
     """
+    if call.is_foreign:
+        return call.pull(gradients, wanted)  # type: ignore[attr-defined, no-any-return]
     given: list[Value] = []
     for g in gradients:
         if g is None:

@@ -53,7 +53,7 @@ def describe(node: Node) -> CustomInfo | None:
         output = node.args[1] if node.args else node.order - node.parents[0].order - 1
         node = node.parents[0]
     op = node.op
-    if not isinstance(op, CustomOp):
+    if not isinstance(op, CustomOp) or op.cls._call_type.is_foreign:
         return None
     call: CustomCall | None = node.args[-1] if node.args else None
     saved = call.saved_by_name() if call else {}

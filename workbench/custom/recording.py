@@ -31,7 +31,8 @@ from workbench.custom import attributes
 from workbench.custom.attributes import IMMUTABLE, copied, is_fixed, leaves_by_path, rebuilt
 from workbench.custom.buffers import SMALL_BYTES, is_array, read_only, same_bits
 from workbench.custom.call import CustomCall, run_backward, run_forward
-from workbench.custom.second_order import tracked_backward
+from workbench.custom.foreign import ForeignCall
+from workbench.custom.second_order import histories_of, tracked_backward
 
 if TYPE_CHECKING:
     from workbench.custom.base import Custom
@@ -47,6 +48,8 @@ def _rule(g: Any, out: Any, _operands: Any, wanted: list[bool], call: CustomCall
         if isinstance(each, Array):
             if trace:
                 trace.give_up(f"it differentiates {call.name}.backward, which may read any state")
+            if isinstance(call, ForeignCall):
+                return call.pull_tracked(gradients, wanted, histories_of(_operands))
             outputs = out if call.several else [out]
             return tracked_backward(call, gradients, wanted, _operands, outputs)
     if trace:
@@ -62,7 +65,7 @@ def _repeat(operands: Sequence[Value], call: CustomCall) -> Value:
         # A checker offers doubles, which a kernel written for single precision would misread.
         inputs = [x.astype(spec.dtype) for x, spec in zip(inputs, call.input_specs, strict=False)]
     aux = [np.copy(raw(each)) for each in operands[count:]]
-    instance = call.instance_with(call.attributes.for_rerun())
+    instance = call.instance_to_repeat()
     args, options = copied((tuple(call.arguments_with(inputs + aux)), call.options))
     with modes.Scope(None, call.training):
         return invoke(instance, args, options)

@@ -56,6 +56,12 @@ CHECKED = Op(
 )
 
 
+def histories_of(operands: Sequence[Any]) -> list[Node | None]:
+    """An operand that was not kept has its node for a stand-in."""
+    histories = [each._node if isinstance(each, Array) else each for each in operands]
+    return [each if isinstance(each, Node) else None for each in histories]
+
+
 def tracked_backward(
     call: CustomCall,
     gradients: Sequence[Value],
@@ -66,9 +72,7 @@ def tracked_backward(
     """Like `run_backward`, but recorded. `operands` and `outputs` are as the engine gives them."""
     recording = modes.state.recording
     assert recording is not None
-    # An operand that was not kept has its node for a stand-in.
-    histories = [each._node if isinstance(each, Array) else each for each in operands]
-    parents = [each if isinstance(each, Node) else None for each in histories]
+    parents = histories_of(operands)
     inputs = tuple(filter(None, parents))
     constants = constant_ids(call)
 

@@ -51,8 +51,13 @@ def _names(op: Op) -> list[str]:
     return [name.lstrip("_") for name in parameter_names(rule)[2:]] if rule else []
 
 
+def like_numpys(op: Op) -> Op:
+    """An op of another library may name the one of ours that has the same operands and rules."""
+    return getattr(op, "like", None) or op
+
+
 def derivatives(shown: "TapeNode", node: Node, is_one_op: bool) -> list[Derivative]:
-    op, operands = node.op, shown.operands
+    op, operands = like_numpys(node.op), shown.operands
     out = shown.name or shown.op
     labels = [operand.label for operand in operands]
     if out in labels:
@@ -122,11 +127,13 @@ def detail(node: Node) -> str:
     if not node.args or not node.parents:
         return ""
     parameters = node.args[len(node.parents) :]
+    if parameters and hasattr(parameters[0], "detail"):
+        return str(parameters[0].detail)
     names = _names(node.op)
     parts = []
     for name, value in zip(names[len(names) - len(parameters) :], parameters, strict=False):
         if name == "index":
-            parts.append(f"[{', '.join(map(_index_text, _as_tuple(value)))}]")
+            parts.append(index_text(value))
         elif name == "axis" and isinstance(value, tuple):
             if len(value) < len(np.shape(node.parents[0] or node.args[0])):
                 parts.append(f"axis={value[0] if len(value) == 1 else value}")
@@ -141,8 +148,8 @@ def _is_brief(value: Any) -> bool:
     return isinstance(value, int | float | str | tuple | np.dtype) and len(str(value)) <= 24
 
 
-def _as_tuple(index: Any) -> tuple[Any, ...]:
-    return index if isinstance(index, tuple) else (index,)
+def index_text(index: Any) -> str:
+    return f"[{', '.join(map(_index_text, index if isinstance(index, tuple) else (index,)))}]"
 
 
 def _index_text(part: Any) -> str:

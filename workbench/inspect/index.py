@@ -6,10 +6,10 @@ from functools import cached_property
 from workbench.core.creation import constant_names
 from workbench.core.laps import invocation_of, within_of
 from workbench.core.memory import Log
-from workbench.core.names import assigned_name, is_returned
+from workbench.core.names import assigned_name, is_returned, unpacked_name
 from workbench.core.node import CONSTANT, Leaf, Node
 from workbench.core.op import Value
-from workbench.core.sites import Call, LibraryCall
+from workbench.core.sites import Box, Call, LibraryCall, is_body_of_a_box
 from workbench.core.variables import Step, Variable
 from workbench.inspect.iterations import Iteration, LoopTree
 
@@ -28,8 +28,16 @@ def name_of(node: Node) -> str | None:
     outputs = node.call.outputs if isinstance(node.call, LibraryCall) else ()
     which = (outputs.index(node.order), len(outputs)) if node.order in outputs else (0, 1)
     # What a function returns takes its name from the line that called the function.
-    while call.caller is not None and is_returned(call.code, offset) and not _is_body(call):
+    path = None
+    while call.caller is not None:
+        if type(call) is Box:
+            if (path := call.label.outputs.get(node.order)) is None:
+                return None
+        elif not is_returned(call.code, offset) or _is_body(call):
+            break
         call, offset = call.caller, call.offset
+    if path is not None:
+        return unpacked_name(call.code, offset, path)
     return assigned_name(call.code, offset, *which)
 
 
@@ -48,6 +56,10 @@ def _is_body(call: Call) -> bool:
     )
 
 
+def is_shown_as_a_call(call: Call) -> bool:
+    return type(call) is Box or not (call.code.co_name in _COMPREHENSIONS or is_body_of_a_box(call))
+
+
 def _calls_by_depth(node: Node) -> dict[int, Call]:
     """A loop's body is no call to the reader, though Python may run it as one."""
     chain, call = [], node.user_call
@@ -62,7 +74,7 @@ def _calls_by_depth(node: Node) -> dict[int, Call]:
     return {
         depth: invocation_of(call)
         for depth, call in enumerate(reversed(chain), 1)
-        if call.code.co_name not in _COMPREHENSIONS
+        if is_shown_as_a_call(call)
         and not (bodies and call.caller and (id(call.caller.code), call.offset) in bodies)
     }
 
@@ -216,6 +228,8 @@ class Index:
 
 def function_name(call: Call) -> str:
     """A method such as `forward` or `__call__` says less than its class does."""
+    if type(call) is Box:
+        return call.label.text
     *scopes, name = call.code.co_qualname.split(".")
     if name in ("__call__", "forward") and scopes and scopes[-1] != "<locals>":
         return scopes[-1]

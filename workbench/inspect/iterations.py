@@ -8,7 +8,7 @@ from workbench.core.dispatch import OUTPUT
 from workbench.core.flow import CodeLoop, Nest, flow_of
 from workbench.core.laps import DeclaredLoop, Run, invocation_of, loops_around, within_of
 from workbench.core.node import Node
-from workbench.core.sites import Call, LibraryCall
+from workbench.core.sites import Box, Call, LibraryCall
 
 
 class Level(NamedTuple):
@@ -214,6 +214,8 @@ def _consumes(call: Call, offset: int, generator: Call) -> bool:
     while each is not None and each.caller is not call:
         each = each.caller
     if each is None or each.offset != offset or each.code.co_name != "<genexpr>":
+        return False
+    if type(each) is Box:
         return False
     return not _feeds_a_loop(each)
 

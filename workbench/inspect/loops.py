@@ -18,7 +18,7 @@ from workbench.core.memory import budget
 from workbench.core.node import Leaf, Node
 from workbench.core.op import Value
 from workbench.core.sites import Source
-from workbench.core.tape import Tape, jupyter
+from workbench.core.tape import Tape, as_recorded, jupyter
 from workbench.core.versions import restored
 from workbench.inspect.body import Body
 from workbench.inspect.index import name_of
@@ -349,6 +349,7 @@ class Loop(_PartOfLoop):
         if isinstance(weight, str):
             view = self._call.outer if self._call and weight not in self.tape else self._view
             weight = view.tape[weight]
+        weight = as_recorded(weight, self._bare_view.tape)
         node = weight._node if isinstance(weight, TapeNode) else history_of(weight)
         if node in self._body.iteration_of:
             raise ValueError("This is computed inside the loop. For its gradients, use loop.grads.")

@@ -16,7 +16,7 @@ from workbench.core.memory import budget
 from workbench.core.node import Leaf, Node
 from workbench.core.op import Value
 from workbench.core.shares import Scattered
-from workbench.core.tape import Tape, jupyter
+from workbench.core.tape import Tape, as_recorded, jupyter
 from workbench.inspect.nodes import TapeNode, TapeView, gradient_on_host
 
 Target = Array | TapeNode | str
@@ -122,6 +122,7 @@ class Stepper:
         self, head: Array | TapeNode | Sequence[Array | TapeNode], head_grad: Any = None
     ) -> None:
         pairs: list[tuple[Any, Any]] = pair_heads(head, head_grad)  # type: ignore[arg-type]
+        pairs = [(as_recorded(each), grad) for each, grad in pairs]
         if not pairs:
             raise GraphError("There is nothing to step through: no op has been recorded.")
         first = pairs[0][0]
@@ -228,8 +229,7 @@ class Stepper:
             self.step()
 
     def _nodes_of(self, x: Target) -> list[Node]:
-        if isinstance(x, str):
-            x = self.tape[x]
+        x = self.tape[x] if isinstance(x, str) else as_recorded(x, self.tape)
         if isinstance(x, TapeNode):
             return [x._node]
         if isinstance(x, Array) and x._variable is not None:  # every version of it

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from workbench import Tape
 from workbench.core.node import Node
-from workbench.core.sites import Call
+from workbench.core.sites import Box, Call
 from workbench.inspect.iterations import FoundLoop, Iteration
 from workbench.inspect.loops import Loop
 from workbench.inspect.nodes import TapeNode
@@ -31,6 +31,8 @@ def code_key(call: Call, *more: object) -> int:
     parts = [*more, call.code.co_filename, call.code.co_qualname]
     while call.caller is not None:
         parts += [call.offset, call.caller.code.co_filename, call.caller.code.co_qualname]
+        if type(call) is Box:  # those in a Sequential all have one place
+            parts.append(call.label.text)
         call = call.caller
     return zlib.crc32(repr(parts).encode())
 

@@ -20,7 +20,7 @@ from workbench.core.op import Value
 from workbench.core.recording import Recording
 from workbench.core.shadows import BRANCH, EXITS, Shadow, is_exit
 from workbench.core.sites import Source
-from workbench.core.tape import Tape
+from workbench.core.tape import Tape, as_recorded
 from workbench.core.trees import leaves, map_leaves
 from workbench.core.versions import restored
 from workbench.custom.recording import CustomOp
@@ -62,6 +62,7 @@ class _Replay:
 
     def __init__(self, old: Tape, changes: Mapping[Any, Any]) -> None:
         self.tape = Tape(old._train_mode)
+        self.tape._respelled = old._respelled  # type: ignore[method-assign]
         self._twins: dict[Node, Node] = {}
         self._values: dict[Node, Value] = {}  # of the old nodes whose value has changed
         self._constants: dict[int, Value] = {}  # the same for constants, by the old one's identity
@@ -87,6 +88,7 @@ class _Replay:
                     self._constants[id(arg)] = _like(arg, new, target, devices.device_of(arg))
                     return Node(), None
         if not isinstance(target, TapeNode):
+            target = as_recorded(target, tape)
             target = tape.node_of(target) if isinstance(target, Array) else tape[target]
         node = target._node
         value = _like(node, new, target.name or target.op, target.device)

@@ -50,7 +50,8 @@ def diagnose(tape: Tape) -> Findings:
     findings += unit_findings(chain([(latest, layers)], ((each, Layers(each)) for each in earlier)))
     if trained:
         findings += flow_findings(latest, layers)
-    return Findings(findings, _notes(tape, latest, bool(trained), len(steps) - len(graphs)))
+    notes = _notes(tape, latest, bool(trained), len(steps) - len(graphs))
+    return Findings(findings, map(tape._respelled, notes))
 
 
 def _notes(tape: Tape, latest: StepGraph, has_gradients: bool, skipped: int) -> list[str]:

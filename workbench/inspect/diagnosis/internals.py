@@ -32,9 +32,14 @@ def primitive_of(node: TapeNode) -> tuple[str, Kind]:
     """The name and kind of the one op behind a node. A composed call has its own name."""
     op = node._node.op
     if node._is_one_op:
-        return op.name, op.kind
+        return getattr(op, "numpy_name", op.name), op.kind
     kinds = {op.kind, *(each.op.kind for each in node._view.index.shown_inputs(node._node)[1])}
     return node.op, Kind.MOVEMENT if kinds == {Kind.MOVEMENT} else Kind.OTHER
+
+
+def numpy_name(node: TapeNode) -> str:
+    """What NumPy calls the node's op, which may be another library's."""
+    return getattr(node._node.op, "numpy_name", node.op)
 
 
 def before_reduction(node: TapeNode, mask: Value) -> Value:

@@ -1,6 +1,7 @@
 """The layers of a network, told from its graph: which ops apply weights, and what follows them."""
 
 import math
+import re
 from collections.abc import Hashable
 from typing import NamedTuple
 
@@ -11,11 +12,13 @@ from workbench.inspect.diagnosis.graph import StepGraph, Vertex
 _PRODUCTS = frozenset(
     {"matmul", "dot", "einsum", "tensordot", "inner", "matvec", "vecmat", "sparse_matmul"}
     | {"conv2d", "convolve", "correlate", "linear", "addmm", "mm", "multiply"}
+    | {"bmm", "mv", "conv1d", "conv3d", "conv_transpose1d", "conv_transpose2d"}
 )
 # What may stand between a layer's product and its activation.
 _ADJUSTMENTS = frozenset(
     {"add", "subtract", "multiply", "divide", "negative", "where", "keep", "dropout"}
     | {"layer_norm", "standardize", "max_pool2d", "split", "exp", "absolute"}
+    | {"batch_norm", "group_norm", "instance_norm", "rms_norm"}
 )
 
 
@@ -71,8 +74,8 @@ class Layers:
 
     def unit_axis(self, product: Vertex, shape: tuple[int, ...]) -> int:
         """The axis along which the units lie, in an array of `shape` that follows `product`."""
-        if product.op == "conv2d" and len(shape) > 2:
-            return -3
+        if spatial := re.fullmatch(r"conv(?:_transpose)?(\d)d", product.op):
+            return -1 - int(spatial[1]) if len(shape) > int(spatial[1]) else -1
         if product.op in ("matmul", "dot") and len(shape) > 1 and shape == product.node.shape:
             left = product.node.operands[0].node
             on_the_left = left is not None and product.inputs[0] in self.weights

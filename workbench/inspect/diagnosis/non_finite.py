@@ -5,6 +5,7 @@ from collections.abc import Hashable
 import numpy as np
 
 from workbench.core.op import Kind, Value
+from workbench.inspect.diagnosis import internals
 from workbench.inspect.diagnosis.bad_gradients import trace_gradients
 from workbench.inspect.diagnosis.bad_values import trace_values
 from workbench.inspect.diagnosis.blame import Origin, Trail, is_dense, narrowed, non_finite
@@ -135,7 +136,7 @@ def _finding(
     details = [_evidence(graph, origin, phase), " ".join(effects)]
     if repeats:
         details.append(f"The same code does it {repeats:,} more time{'s' * (repeats > 1)}.")
-    remedy = remedy_for(vertex.node.op, origin.reason)
+    remedy = remedy_for(internals.numpy_name(vertex.node), origin.reason)
     if origin.reason == "op" and phase == "backward" and _got_a_huge_gradient(vertex):
         remedy = "The gradient was already huge when it got here. Find where it explodes."
     elif origin.reason == "op" and origin_of(vertex.node) in ("Function", "Operator"):
