@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from workbench.cached.mentions import is_library_file
+from workbench.custom.foreign import without_repeated_draws
 
 GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)
 _CLOCKS = {"time", "perf_counter", "monotonic", "process_time", "thread_time", "now", "today"}
@@ -32,7 +33,7 @@ def _states(generators: dict[str, Any]) -> dict[str, Any]:
         "random": random.getstate(),
     }
     if torch := sys.modules.get("torch"):
-        states["torch"] = torch.get_rng_state().numpy().tobytes()
+        states["torch"] = without_repeated_draws(torch.get_rng_state().numpy().tobytes())
     for path, generator in generators.items():
         is_system = isinstance(generator, random.SystemRandom)  # which has no state to compare
         states[path] = object() if is_system else pickle.dumps(generator)

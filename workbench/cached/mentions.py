@@ -13,6 +13,7 @@ import workbench
 _LIBRARY_FOLDERS = (
     *{sysconfig.get_path(kind) for kind in ("stdlib", "platstdlib", "purelib", "platlib")},
     os.path.dirname(workbench.__file__) + os.sep,
+    os.path.join(os.path.dirname(workbench.__path__[0]), "extensions", "workbench_torch", ""),
     "<frozen",
 )
 _HEAP_TYPE = 1 << 9  # the flag of a class that was made at run time

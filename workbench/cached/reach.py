@@ -42,6 +42,7 @@ _STABLE_MODULES = ("builtins", "math", "numpy", "operator", "scipy", "workbench"
 _SEES_ANYTHING = {"input", "eval", "exec", "getenv"}
 # Classes from these modules read no attributes of their own accord.
 _INERT_BASES = ("builtins", "abc", "typing", "enum", "collections.abc", "workbench.custom")
+_OURS = ("workbench", "workbench_torch")
 _PLAIN_CONTAINERS = (dict, list, tuple, set, frozenset)
 
 
@@ -225,7 +226,7 @@ class Reach:
             cls = type(owner)
             own |= {slot for each in cls.__mro__ for slot in vars(each).get("__slots__", ())}
         ordinary = {name for name in own if not name.startswith("__")}
-        if _library_of(owner) == "workbench" and not isinstance(owner, Optimizer):
+        if _library_of(owner) in _OURS and not isinstance(owner, Optimizer):
             return set(), False
         holds_data_only = (types.SimpleNamespace, types.ModuleType, types.FunctionType, type)
         is_opaque = not isinstance(owner, holds_data_only) and any(

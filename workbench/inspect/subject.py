@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from workbench import Array, Stepper, Tape
+from workbench.core.tape import as_recorded
 from workbench.inspect.loops import Loop
 from workbench.inspect.nodes import TapeNode
 from workbench.inspect.structure import Structure
@@ -54,7 +55,7 @@ def subject_of(shown: object, step: int | None = None) -> Subject:
         return _training_step(shown.tape, next(steps, None) if step is None else step)
     if isinstance(shown, Stepper):
         return _leading_to(shown.tape, list(shown.heads))
-    if isinstance(shown, Array):
+    if isinstance(shown := as_recorded(shown), Array):
         tape = Tape.of(shown)
         return _leading_to(tape, [tape.node_of(shown)])
     raise TypeError(

@@ -11,7 +11,7 @@ from workbench.core.laps import Run, invocation_of, loops_around
 from workbench.core.memory import Log, Segment
 from workbench.core.recording import Recording
 from workbench.core.sites import Call
-from workbench.inspect.index import _COMPREHENSIONS, function_name
+from workbench.inspect.index import function_name, is_shown_as_a_call
 from workbench.inspect.monitoring.naming import Site, site_at
 
 # Iterations are counted only on a log that is open. Nothing is ever added to this one.
@@ -142,7 +142,7 @@ class Places:
             invocation, site = invocation_of(callee), site_at(call.code, callee.offset)
             scope, is_body = self._inside(scope, call, callee.offset, invocation)
             naming = None if is_body else naming if naming and site.is_returned else site
-            if not is_body and callee.code.co_name not in _COMPREHENSIONS:
+            if not is_body and is_shown_as_a_call(callee):
                 scope = scope.call(invocation)
             call, entries[callee] = callee, (scope, naming)
         return scope, naming
