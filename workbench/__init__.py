@@ -148,6 +148,9 @@ restore_modes_after_interrupted_cells()
 def __getattr__(name: str) -> Any:
     if name in _LAZY_MODULES:
         return importlib.import_module(f"workbench.{name}")
+    if name == "torch":  # not in `__all__`, so that a star import loads no Torch
+        bridge = globals()["torch"] = importlib.import_module("workbench_torch").namespace
+        return bridge
     if name in _LAZY_NAMES:
         return getattr(importlib.import_module(f"workbench.{_LAZY_NAMES[name]}"), name)
     raise AttributeError(f"module 'workbench' has no attribute {name!r}")

@@ -1,0 +1,1 @@
+"""Calling Torch on workbench arrays."""

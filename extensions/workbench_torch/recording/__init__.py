@@ -1,0 +1,1 @@
+"""Recording ordinary PyTorch code on a tape."""
