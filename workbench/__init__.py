@@ -22,6 +22,7 @@ from workbench.core.devices import device
 from workbench.core.errors import (
     ConversionError,
     DeviceError,
+    DeviceMemoryError,
     GraphError,
     ShapeError,
     TraceError,
@@ -84,6 +85,7 @@ __all__ = [
     "CachedOp",
     "ConversionError",
     "DeviceError",
+    "DeviceMemoryError",
     "Function",
     "GradcheckError",
     "Graph",

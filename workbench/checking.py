@@ -127,7 +127,7 @@ def _operand(node: Node, kept: Value) -> Value:
     if value is not None and not isinstance(value, Shaped):
         return value
     if node.op.kind is Kind.MOVEMENT:  # the same rule for any values
-        return np.zeros(kept.shape, kept.dtype)
+        return devices.full(restored(node.value), kept.shape, 0, kept.dtype)
     raise GraphError(
         f"The inputs of {node.describe()} were not kept. Record it again and hold the tape: "
         "`with wb.record() as tape:`."
@@ -202,7 +202,7 @@ def _dense_kind(leaf: Any) -> str:
 
 
 def _double_copy(leaf: Any) -> Value:
-    value = raw(leaf)
+    value = devices.adopt(raw(leaf))
     double = in_double(value if devices.on_gpu(value) else np.asarray(value))
     return double[()] if np.isscalar(value) else double
 

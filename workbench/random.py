@@ -1,7 +1,7 @@
 """Random `wb.Array`s, differentiable in their locations, scales and bounds.
 
-All threads draw from one stream, which is separate from `np.random`'s. Numbers are drawn on the
-host, so a seed gives the same ones on every device.
+All threads draw from one stream, which is separate from `np.random`'s. A GPU makes its numbers
+itself from a key in that stream, so a seed repeats them, but they are not the CPU's.
 """
 
 import operator
@@ -13,8 +13,9 @@ import numpy as np
 from workbench.core import devices
 from workbench.core.array import Array
 from workbench.core.creation import array
-from workbench.core.dispatch import as_array, as_operand
+from workbench.core.dispatch import as_array, as_operand, one_device
 from workbench.core.errors import ShapeError
+from workbench.core.gpu.draws import DeviceGenerator
 from workbench.core.op import Kind, Op, Value
 from workbench.core.protocols import one_call
 from workbench.ops.shapes import as_shape
@@ -52,7 +53,8 @@ def rewind(position: Any) -> None:
 
 def _declare(name: str, draw: Callable[..., Value]) -> Callable[..., Any]:
     def forward(shape: Shape, dtype: Any, device: str, *parameters: int) -> Value:
-        return devices.move(draw(shape, dtype, *parameters).astype(dtype, copy=False), device)
+        source = _generator if device == "cpu" else DeviceGenerator(_generator, device)
+        return draw(source, shape, dtype, *parameters).astype(dtype, copy=False)
 
     op = Op(name, forward, is_impure=True, listed=False)
 
@@ -63,22 +65,25 @@ def _declare(name: str, draw: Callable[..., Value]) -> Callable[..., Any]:
     return drawn
 
 
-def _unit_interval(shape: Shape, dtype: Any) -> Value:
+def _unit_interval(source: Any, shape: Shape, dtype: Any) -> Value:
     if dtype == np.float16:  # rounding a finer draw could give 1
-        return np.asarray(_generator.integers(2048, size=shape) / 2048)
-    return _generator.random(shape, dtype)
+        return (source.integers(0, 2048, shape) / 2048)[...]
+    return source.random(shape, dtype)
 
 
 _normal = _declare(
     "random_normal",
-    lambda shape, dtype: _generator.standard_normal(shape, np.promote_types(dtype, np.float32)),
+    lambda source, shape, dtype: source.standard_normal(shape, np.promote_types(dtype, np.float32)),
 )
 _uniform = _declare("random_uniform", _unit_interval)
-_gumbel = _declare("random_gumbel", lambda shape, _dtype: _generator.gumbel(size=shape))
+_gumbel = _declare("random_gumbel", lambda source, shape, _dtype: source.gumbel(size=shape)[...])
 _integers = _declare(
-    "random_integers", lambda shape, dtype, low, high: _generator.integers(low, high, shape, dtype)
+    "random_integers",
+    lambda source, shape, dtype, low, high: source.integers(low, high, shape, dtype),
 )
-_permutation = _declare("random_permutation", lambda shape, _dtype: _generator.permutation(*shape))
+_permutation = _declare(
+    "random_permutation", lambda source, shape, _dtype: source.permutation(*shape)
+)
 
 
 def _requirement(name: str, is_met: Callable[[Value], Value], wording: str) -> Op:
@@ -121,8 +126,7 @@ def shape_of_draw(size: Any, *parameters: Value) -> Shape:
 def _device(device: str | None, *parameters: Value) -> str:
     if device is not None:
         return devices.resolve(device)
-    places = (each.device for each in parameters if isinstance(each, Array))
-    return next(places, devices.default.device or "cpu")
+    return one_device(parameters) or devices.default.device or "cpu"
 
 
 def _float_dtype(dtype: Any, *parameters: Value) -> Any:

@@ -115,7 +115,7 @@ class Array:
     def grad(self, grad: Any) -> None:
         variable = self._require_variable("grad")
         if grad is not None:
-            value = raw(grad.detach()) if isinstance(grad, Array) else np.array(grad)
+            value = raw(grad.detach()) if isinstance(grad, Array) else np.copy(devices.adopt(grad))
             if value.shape != self.shape:
                 raise ShapeError(f"A gradient of shape {value.shape} does not fit {self.shape}.")
             grad = Array.wrap(devices.move(value.astype(self.dtype, copy=False), self.device))
@@ -209,7 +209,8 @@ class Array:
     def __dlpack__(self, **options: Any) -> Any:
         value = self._exit("Exporting through DLPack", "Export x.detach() instead.")
         # A copy, because some importers write through a read-only capsule.
-        return np.copy(np.asarray(value) if active_traces else value).__dlpack__(**options)
+        is_traced = hasattr(value, "symbol")
+        return np.copy(np.asarray(value) if is_traced else value).__dlpack__(**options)
 
     def __dlpack_device__(self) -> Any:
         return self._value[...].__dlpack_device__()

@@ -9,6 +9,7 @@ import numpy as np
 from workbench.core import devices
 from workbench.core.array import Array, raw, storage_of
 from workbench.core.dispatch import as_array, contains_array, contains_traced_float
+from workbench.core.gpu import runtime
 from workbench.core.memory import MARKED
 from workbench.core.modes import current_trace, state
 from workbench.core.names import assigned_name
@@ -22,6 +23,7 @@ from workbench.core.trees import map_leaves, map_with_path, path_name
 from workbench.core.variables import Variable
 
 Marked = TypeVar("Marked")
+_DLPACK_CUDA = 2
 
 # Constants have no node to carry a name, so it goes by the identity of their value.
 constant_names: dict[int, str] = {}
@@ -30,7 +32,9 @@ constant_names: dict[int, str] = {}
 def _copy_of(data: Any, dtype: Any, device: str | None) -> Value:
     """A raw numeric array that nobody else has."""
     if hasattr(data, "__dlpack__") and not (hasattr(data, "__array__") or devices.on_gpu(data)):
-        data = np.from_dlpack(data)
+        on_a_gpu = data.__dlpack_device__()[0] == _DLPACK_CUDA
+        data = (runtime.modules.cupy if on_a_gpu else np).from_dlpack(data)
+    data = devices.adopt(data)
     if dtype is not None and not hasattr(data, "strides") and not contains_traced_float(data):
         data = np.asarray(data, dtype)
     value = raw(np.copy(as_array(data)))

@@ -8,7 +8,8 @@ import numpy as np
 
 from workbench.core import devices
 from workbench.core.array import Array, lost_history
-from workbench.core.errors import DeviceError, ShapeError, UnsupportedError
+from workbench.core.errors import ShapeError, UnsupportedError
+from workbench.core.gpu import runtime
 from workbench.core.memory import bytes_in
 from workbench.core.modes import active_traces, state
 from workbench.core.node import Lost, Node
@@ -55,7 +56,7 @@ def as_operand(data: Any) -> Value:
             f"A {type(data).__name__} has its own arithmetic, which workbench does not follow. "
             "Convert it first, with np.asarray(matrix) or masked.filled(value)."
         )
-    plain = data if devices.on_gpu(data) else np.asarray(data)
+    plain = devices.adopt(data) if devices.on_gpu(data) else np.asarray(data)
     if plain.dtype.kind not in "biufc":
         raise UnsupportedError(
             f"Expected numbers, but got a {type(data).__name__} with dtype {plain.dtype}. Convert "
@@ -105,7 +106,8 @@ def saved_operands(
         plain = not isinstance(operand, Array) and (
             type(operand) is ndarray or devices.on_gpu(operand)
         )
-        if plain and (held or op.operands_read(parents) >> index & 1):
+        uploaded = type(operand) is ndarray and values[index] is not operand  # so a copy already
+        if plain and not uploaded and (held or op.operands_read(parents) >> index & 1):
             saved[index] = snapshot(values[index])
         elif type(operand) is _BooleanScalar:
             saved[index] = operand._identity
@@ -114,15 +116,45 @@ def saved_operands(
 
 def on_one_device(operands: Sequence[Value], values: list[Value]) -> list[Value]:
     """Plain operands follow the `wb.Array`s, which must agree."""
-    if _ON_HOST.issuperset(map(type, values)) or not any(map(devices.on_gpu, values)):
+    if _ON_HOST.issuperset(map(type, values)):
         return values
-    places = {operand.device for operand in operands if isinstance(operand, Array)}
+    if state.trace is not None or not any(map(devices.on_gpu, values)):
+        return values
+    place = one_device(operands)
+    if place is None:
+        return values
+    return [x if is_host_scalar(x) else devices.as_operand_on(x, place) for x in values]
+
+
+def is_host_scalar(value: Value) -> bool:
+    return np.isscalar(value) and not devices.on_gpu(value)
+
+
+def one_device(operands: Sequence[Value]) -> str | None:
+    """The device of the `wb.Array`s among `operands`, if there are any.
+
+    A constant scalar on the host goes with any device, as the number that it stands for does.
+    """
+    arrays = [x for x in operands if isinstance(x, Array)]
+    places = {x.device for x in arrays if x._node or x.ndim or not is_host_scalar(x._value)}
     if len(places) > 1:
-        raise DeviceError(
-            f"These arrays are on {' and '.join(sorted(places))}. Move one with x.to(device)."
-        )
-    (place,) = places
-    return [value if np.isscalar(value) else devices.move(value, place) for value in values]
+        raise runtime.mixed(places)
+    return next(iter(places), None)
+
+
+def graph_device(operands: Sequence[Value]) -> str | None:
+    """`one_device` for traces and replays, where plain operands have become `wb.Array`s too."""
+    if not runtime.in_use:
+        return None
+    arrays = [x for x in operands if isinstance(x, Array)]
+    return one_device([x for x in arrays if x._variable or x.device != "cpu"])
+
+
+def _with_tracked_uploads(operands: Sequence[Any]) -> Sequence[Any]:
+    """A loop tracks even its plain inputs, so their gradients must find their way back."""
+    if (place := graph_device(operands)) in (None, "cpu"):
+        return operands
+    return [x.to(place) if getattr(x, "_node", None) and x.device != place else x for x in operands]
 
 
 def apply(op: Op, args: tuple[Any, ...]) -> Value:
@@ -132,7 +164,7 @@ def apply(op: Op, args: tuple[Any, ...]) -> Value:
     else:
         operands, parameters = args[: len(op.rules)], args[len(op.rules) :]
     if active_traces and state.trace is not None:
-        return state.trace.apply(op, operands, parameters)
+        return state.trace.apply(op, _with_tracked_uploads(operands), parameters)
     for operand in operands:
         if isinstance(operand, Array):
             break

@@ -41,6 +41,10 @@ class DeviceError(WorkbenchError, RuntimeError):
     """A device that is missing, or arrays on different devices."""
 
 
+class DeviceMemoryError(DeviceError, MemoryError):
+    """A GPU has no room for another array."""
+
+
 class TraceError(WorkbenchError, TypeError):
     """Code in a cached function does something that its graph could not repeat."""
 

@@ -50,7 +50,8 @@ class Linearized:
     ) -> None:
         self._outer = state.recording
         self._start = next_order()
-        self._given = [each for each in trees.leaves((*args, kwargs)) if isinstance(each, Array)]
+        self._leaves = trees.leaves((*args, kwargs))
+        self._given = [each for each in self._leaves if isinstance(each, Array)]
         self._single = not isinstance(argnums, Sequence)
         positions = [
             _position(each, args)
@@ -83,6 +84,8 @@ class Linearized:
         value = raw(data if isinstance(data, Array) else as_array(data).copy(order="K"))
         if not is_differentiable(value):
             value = value.astype(np.float64)
+        if devices.default.device and not isinstance(data, Array) and not devices.on_gpu(value):
+            value = devices.move(value, devices.default.device)
         if np.isscalar(data):
             value = value[()]  # immutable, like the number that it stands for
         frame = user_frame(sys._getframe())
@@ -141,7 +144,7 @@ class Linearized:
                 value = without_history(value) if state.paused else value
                 value = value if given or value.ndim else value[()]  # as a plain result would be
                 return Array.wrap(value, lost if is_differentiable(value) else None)
-            return value.copy() if value.shape or devices.on_gpu(value) else value[()]
+            return devices.exported(value if value.shape else value[()], self._leaves)
 
         return trees.map_leaves(exported, results)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from workbench.core import devices
 from workbench.core.array import Array, lost_history, raw
-from workbench.core.dispatch import as_array, observed, unrecorded
+from workbench.core.dispatch import as_array, graph_device, observed, one_device, unrecorded
 from workbench.core.errors import UnsupportedError
 from workbench.core.modes import active_traces, current_trace, state
 from workbench.core.node import Lost
@@ -140,7 +140,8 @@ def _ufunc_with_options(ufunc: Any, method: str, inputs: Any, options: dict[str,
     casting = options.get("casting", "same_kind")
     where = options.pop("where", True) if method == "__call__" else True
     if not any(isinstance(each, Array) for each in inputs):
-        inputs = (Array.wrap(as_array(inputs[0]).copy()), *inputs[1:])  # only `out` is ours
+        first = devices.move(as_array(inputs[0]).copy(), one_device((*outs, where)) or "cpu")
+        inputs = (Array.wrap(first), *inputs[1:])  # only `out` is ours
 
     if method == "outer" and ufunc.nin == 2:
         first, second = map(as_array, inputs)
@@ -192,7 +193,11 @@ def store(out: Value, result: Value, casting: Any = "same_kind") -> Value:
             "Write `total = total + x`, or make the buffer with wb.array(...) or "
             "`from workbench import numpy as np`.",
         )
-    np.copyto(out, result if devices.on_gpu(result) else np.asarray(result), casting=casting)
+    np.copyto(
+        devices.adopt(out),
+        result if devices.on_gpu(result) else np.asarray(result),
+        casting=casting,
+    )
     return out
 
 
@@ -209,6 +214,7 @@ def call_numpy(function: Any, args: Any, kwargs: Any, option: str = "", flat: bo
         plain_args, plain_kwargs = (), {}
         result = trace.call_numpy(function, args, kwargs, flat)
     else:
+        graph_device(arrays)
         plain_args, plain_kwargs = map_leaves(_read_only, (args, kwargs))
         result = function(*plain_args, **plain_kwargs)
 

@@ -14,6 +14,7 @@ from numpy import ndarray
 
 from workbench.core.array import Array
 from workbench.core.dispatch import SCALARS, apply, finish, observed, unrecorded
+from workbench.core.gpu.runtime import in_use as gpus_in_use
 from workbench.core.modes import active_traces, state
 from workbench.core.node import Lost
 from workbench.core.op import Kind, Op, Value
@@ -75,6 +76,11 @@ def as_zero_dimensional(number: float, dtype: Any) -> Value:
     return np.array(number, dtype)
 
 
+def _needs_a_move(a: Any, x: Value, b: Any, y: Value) -> bool:
+    """Whether two operands are on different devices. Plain numbers go with any."""
+    return type(a) not in SCALARS and type(b) not in SCALARS and x.device != y.device
+
+
 def binary(
     op: Op,
     forward: Callable[[Value, Value], Value],
@@ -105,7 +111,7 @@ def binary(
             q = None
         else:
             return general(op, (a, b))
-        if active_traces:
+        if active_traces or (gpus_in_use and _needs_a_move(a, x, b, y)):
             return general(op, (a, b))
 
         if converts_numbers:

@@ -7,8 +7,11 @@ import numpy as np
 
 from workbench.core import devices
 from workbench.core.array import Array
-from workbench.core.dispatch import as_array
+from workbench.core.dispatch import as_array, one_device
 from workbench.core.errors import ShapeError, UnsupportedError
+from workbench.core.gpu import runtime
+from workbench.core.gpu.linalg import sparse_on, sparse_product
+from workbench.core.modes import state
 from workbench.core.op import Op, Value
 from workbench.core.protocols import one_call
 
@@ -16,13 +19,14 @@ from workbench.core.protocols import one_call
 def is_sparse(data: Any) -> bool:
     if not hasattr(type(data), "toarray"):  # the quick answer for nearly everything
         return False
-    libraries = filter(None, map(sys.modules.get, ("scipy.sparse", "cupyx.scipy.sparse")))
+    libraries = [sys.modules["scipy.sparse"]] if "scipy.sparse" in sys.modules else []
+    libraries += [runtime.modules.sparse] if "cupyx.scipy.sparse" in sys.modules else []
     return isinstance(data, SparseArray) or any(library.issparse(data) for library in libraries)
 
 
 SPARSE_MATMUL: Op = Op(
     "sparse_matmul",
-    lambda x, matrix: matrix @ x,
+    lambda x, matrix: sparse_product(matrix, x) if devices.on_gpu(matrix.data) else matrix @ x,
     lambda g, _out, _x, matrix: SPARSE_MATMUL(g, matrix.T),
     formulas=("(sparse matrix)ᵀ @ {g}",),
 )
@@ -40,11 +44,9 @@ class SparseArray(Array):
         self._matrix: Any = matrix.tocsr().astype(dtype or matrix.dtype).copy()
         self._node = self._storage = None
         device = device or devices.default.device
-        if device and devices.resolve(device) != self.device:
-            raise UnsupportedError(
-                f"This sparse matrix is on {self.device}. Build it with scipy.sparse for the CPU "
-                "or cupyx.scipy.sparse for a GPU."
-            )
+        if device and (device := devices.resolve(device)) != self.device:
+            on_host = self._matrix if self.device == "cpu" else self._matrix.get()
+            self._matrix = on_host if device == "cpu" else sparse_on(device, on_host)
 
     @property
     def _value(self) -> Value:
@@ -70,10 +72,13 @@ class SparseArray(Array):
 
     @property
     def T(self) -> "SparseArray":
-        return SparseArray(self._matrix.T)
+        return SparseArray(self._matrix.T, device=self.device)
 
     def toarray(self) -> Array:
-        return Array.wrap(self._matrix.toarray())
+        return Array.wrap(devices.adopt(self._matrix.toarray()))
+
+    def to(self, device: str) -> "SparseArray":
+        return SparseArray(self, device=device)
 
     def numpy(self) -> Value:
         return self.toarray().numpy()
@@ -100,11 +105,14 @@ def matmul(a: Any, b: Any) -> Value:
     sparse, dense = (a, b) if on_the_left else (b, a)
     if is_sparse(dense):
         raise UnsupportedError("Multiply two sparse matrices with SciPy, then use wb.array.")
-    matrix = (sparse if isinstance(sparse, SparseArray) else SparseArray(sparse))._matrix
     dense = as_array(dense)
-    if type(dense) is np.ndarray:
-        dense = Array.wrap(dense)  # safe to borrow: a constant product is not recorded
-
+    if not isinstance(sparse, SparseArray):
+        sparse = SparseArray(sparse, device=dense.device if isinstance(dense, Array) else None)
+    if not isinstance(dense, Array):  # safe to borrow: a constant product is not recorded
+        dense = Array.wrap(devices.as_operand_on(dense, sparse.device))
+    if state.trace is None:
+        one_device((sparse, dense))
+    matrix = sparse._matrix
     # Bring the axis that is summed over to the front, and fold the others into one.
     matrix, axis = (matrix, max(dense.ndim - 2, 0)) if on_the_left else (matrix.T, dense.ndim - 1)
     if not dense.ndim or dense.shape[axis] != matrix.shape[1]:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from workbench.core.gpu.array import adopt
 from workbench.core.op import Value
 
 # Below this size, copying again is quicker than looking for an earlier copy.
@@ -15,7 +16,9 @@ _snapshots: "weakref.WeakValueDictionary[object, Any]" = weakref.WeakValueDictio
 
 def snapshot(plain: Value) -> Value:
     """A private copy of an array that its owner may overwrite. Unchanged arrays share one."""
-    if plain.nbytes < _SHARE_FROM_BYTES or type(plain) is not np.ndarray:
+    if type(plain) is not np.ndarray:
+        return adopt(plain).copy("K")
+    if plain.nbytes < _SHARE_FROM_BYTES:
         return plain.copy("K")
     if plain.flags.f_contiguous and not plain.flags.c_contiguous:
         return snapshot(plain.T).T

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from workbench.core import devices
 from workbench.core.op import Value
 from workbench.core.tape import Tape, jupyter
 from workbench.inspect.nodes import TapeNode
+from workbench.inspect.on_device import left_in_place
 
 
 @dataclass(frozen=True, repr=False)
@@ -30,6 +32,7 @@ class Difference:
         jupyter().display(self)
 
 
+@left_in_place()
 def compare(a: Tape, b: Tape, *, rtol: float = 0.0, atol: float = 0.0) -> Difference | None:
     """The first difference between two tapes, or None if there is none.
 
@@ -80,9 +83,11 @@ def _mismatch(a: Value, b: Value, rtol: float, atol: float) -> str | None:
         return None if a is b else "only one of the two has any"
     if a.shape != b.shape:
         return f"shape {a.shape} against {b.shape}"
+    if devices.on_gpu(a):  # so tapes from any two devices can be compared
+        b = devices.move(b, devices.device_of(a))
     differs = ~np.isclose(a, b, rtol, atol, equal_nan=True)
     if not differs.any():
         return None
-    at = tuple(map(int, np.unravel_index(differs.argmax(), a.shape)))
+    at = tuple(map(int, np.unravel_index(int(differs.argmax()), a.shape)))
     where = f" at {list(at)} ({differs.sum():,} of {a.size:,} entries differ)" if at else ""
     return f"{a[at]} against {b[at]}{where}"

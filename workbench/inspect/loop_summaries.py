@@ -10,6 +10,7 @@ import numpy as np
 
 from workbench.inspect.labels import short_name
 from workbench.inspect.loops import Loop, Position, norms_of
+from workbench.inspect.on_device import left_in_place
 from workbench.inspect.summaries import HostArray, format_number
 
 MAX_POINTS, MAX_UNITS = 400, 64
@@ -17,6 +18,7 @@ MAX_LINES, MAX_CHOICES = 4, 32
 LEVELS = 127  # A heat map's cells are signed bytes, and -128 is a cell with no finite number.
 
 
+@left_in_place()
 def norm_lines(loop: Loop) -> dict[str, Any]:
     """The norms of the first few states. Before any backward pass, those are of their values."""
     positions = charted(loop)

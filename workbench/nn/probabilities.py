@@ -7,6 +7,7 @@ import numpy as np
 from workbench.core.array import raw
 from workbench.core.dispatch import as_array
 from workbench.core.errors import ShapeError
+from workbench.core.gpu.indexing import extent_within
 from workbench.core.op import Kind, Op, Value
 from workbench.core.protocols import one_call
 from workbench.nn.common import Axes, inner, real_floats, total, widened
@@ -101,10 +102,11 @@ def _reduced(losses: Value, reduction: str) -> Value:
 
 def _cross_entropy(logits: Value, labels: Value, axis: int, reduction: str) -> Value:
     classes = logits.shape[axis]
-    if labels.size and not 0 <= labels.min() <= labels.max() < classes:
+    low, high = extent_within(labels, 0, classes) if labels.size else (0, -1)
+    if low < 0 or high >= classes:
         raise ValueError(
             f"There are {classes} classes, so labels go from 0 to {classes - 1}, but these go from "
-            f"{labels.min()} to {labels.max()}. To leave examples out, index logits and labels."
+            f"{low} to {high}. To leave examples out, index logits and labels."
         )
     shifted = _below_peak(logits, (axis,))[0]
     chosen = np.take_along_axis(shifted, np.expand_dims(labels, axis), axis)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from workbench.core import devices
 from workbench.core.array import Array, raw
 from workbench.core.dispatch import SCALARS, as_array, contains_array
 from workbench.core.modes import active_traces, state
@@ -176,7 +177,8 @@ def arange(*args: Any, **kwargs: Any) -> Any:
     def number(bound: Any) -> Any:
         if not isinstance(bound, Array):
             return bound
-        return bound._exit("np.arange", "Write `start + step * np.arange(count)`.")
+        value = bound._exit("np.arange", "Write `start + step * np.arange(count)`.")
+        return devices.move(value, "cpu")
 
     return adopt(np.arange(*map(number, args), **{k: number(v) for k, v in kwargs.items()}))
 

@@ -62,7 +62,8 @@ def beside(like: Value, data: Any) -> Value:
     data = as_array(data)
     if isinstance(data, Array):
         return data
-    return Array.wrap(devices.move(np.copy(data), devices.device_of(raw(like))))
+    place = devices.device_of(data if devices.on_gpu(data) else raw(like))
+    return Array.wrap(devices.as_operand_on(np.copy(data), place))
 
 
 def numbered(like: Value, *shape: int) -> Value:

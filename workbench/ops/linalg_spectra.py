@@ -170,10 +170,7 @@ def svdvals_rule(g: Value, _out: Value, a: Value, hermitian: bool) -> Value:
 
 
 def _svd(a: Value, full_matrices: bool, hermitian: bool, compute_uv: bool = True) -> Any:
-    options: dict[str, Any] = {"compute_uv": compute_uv}
-    if hermitian:  # CuPy lacks the option
-        options["hermitian"] = True
-    return np.linalg.svd(a, full_matrices, **options)
+    return np.linalg.svd(a, full_matrices, compute_uv, hermitian)  # type: ignore[call-overload]
 
 
 EIGH = Op(

@@ -43,9 +43,10 @@ def _real_layout(self: Array) -> Value:
 
 
 def _restore(value: Value, name: str | None, grad_req: str | None, grad: Value) -> Array:
+    device = devices.device_of(value)
     if grad_req is None:
-        return Array.wrap(value) if isinstance(value, np.generic) else array(value)
-    restored = variable(value, name=name, grad_req=grad_req)
+        return Array.wrap(value) if isinstance(value, np.generic) else array(value, device=device)
+    restored = variable(value, device=device, name=name, grad_req=grad_req)
     restored.grad = grad
     return restored
 
@@ -62,6 +63,8 @@ class _Methods:
         """This array on another device. Gradients flow back across."""
         device = devices.resolve(device)
         return self if device == self.device else TO_DEVICE(self, self.device, device)
+
+    to_device = to  # the array API's name
 
     def reshape(self: Any, *shape: Any, **options: Any) -> Value:
         shape = shape[0] if len(shape) == 1 else shape
@@ -88,6 +91,9 @@ class _Methods:
 
     def view(self: Any, dtype: Any = None) -> Value:
         if dtype is not None and np.dtype(dtype) != self.dtype:
+            if self.device != "cpu":
+                value = self._exit("A view with another dtype", "Take it of x.detach().")
+                return Array.wrap(value.view(dtype).copy())
             return Array.wrap(np.asarray(self).view(dtype).copy())
         return self[...]
 
@@ -167,9 +173,12 @@ class _Flat:
     def __init__(self, whole: Array) -> None:
         self._whole = whole
 
+    def _positions(self) -> Value:
+        return np.arange(self._whole.size, like=layout_of(self._whole)[...])
+
     def _index(self, index: Any) -> Any:
         size, shape = self._whole.size, self._whole.shape
-        flat = range(size)[index] if isinstance(index, int) else np.arange(size)[raw(index)]
+        flat = range(size)[index] if isinstance(index, int) else self._positions()[raw(index)]
         return np.unravel_index(flat, shape)
 
     def __len__(self) -> int:

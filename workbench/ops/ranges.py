@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from workbench.core.dispatch import as_array, as_operand
-from workbench.core.op import Value
+from workbench.core.op import Kind, Op, Value
 from workbench.core.protocols import implements
-from workbench.ops.composing import common_dtype, implements_for_floats, without_gradient
+from workbench.ops.composing import common_dtype, implements_for_floats
 
 
 def _finished(samples: Value, axis: int, dtype: Any) -> Value:
@@ -59,14 +59,22 @@ def logspace(
     return _finished(np.power(base, exponents), axis, dtype)
 
 
+def _not_zero(end: Value) -> Value:
+    if (end == 0).any():
+        raise ValueError("Geometric sequence cannot include zero")
+    return end
+
+
+_NOT_ZERO = Op("not_zero", _not_zero, lambda g, _out, _end: g, kind=Kind.MOVEMENT, listed=False)
+
+
 @implements_for_floats(np.geomspace)
 def geomspace(
     start: Any, stop: Any, num: int = 50, endpoint: bool = True, dtype: Any = None, axis: int = 0
 ) -> Value:
     start, stop = as_array(start), as_array(stop)
-    # NumPy refuses ends that are zero, and shows the dtype that it would work in.
-    working = without_gradient(np.geomspace, start, stop, 0).dtype
-    working = working if dtype is None else np.result_type(working, dtype)
+    start, stop = (_NOT_ZERO(end) for end in (start, stop))
+    working = np.result_type(start.dtype, stop.dtype, 1.0, np.dtype(dtype))
     start, stop = start.astype(working), stop.astype(working)
     direction = np.sign(start)  # turned onto the positive axis, the logarithm has no cut to cross
     samples = direction * logspace(

@@ -149,7 +149,7 @@ def average(
     if weights is None:
         result = np.mean(a, axis, keepdims=keepdims)
         total: Value = count_along(a, axes_of(a, axis))
-        total = result.dtype.type(total) if returned else total
+        total = np.full_like(result, total)[()] if returned else total
     else:
         weights = _aligned_weights(as_array(weights), a, axis)
         dtype = np.result_type(a.dtype if a.dtype.kind in "fc" else float, weights.dtype)

@@ -11,6 +11,7 @@ from workbench.core import devices
 from workbench.core.op import Value
 from workbench.inspect import summaries
 from workbench.inspect.monitoring.events import Origin
+from workbench.inspect.on_device import Digest, digests
 
 MOST_SAMPLES = 512
 BINS = 32
@@ -35,6 +36,38 @@ class Sample(NamedTuple):
     size: int
     bins: bytes  # counts as uint16, from `min` to `max`
     extra: dict[str, float] | None
+
+
+def summarise_all(pooled: list[tuple[int, list[Value]]], extra: Statistics) -> list[Sample]:
+    """A sample for each step's arrays. Those on a GPU are reduced there, all in one transfer."""
+    on_gpu = {at: _joined(x) for at, (_step, x) in enumerate(pooled) if devices.on_gpu(x[0])}
+    found = dict(zip(on_gpu, digests([*on_gpu.values()], BINS), strict=True))
+    return [
+        _of_digest(step, found[at], on_gpu[at], extra)
+        if at in found
+        else summarise(step, arrays, extra)
+        for at, (step, arrays) in enumerate(pooled)
+    ]
+
+
+def _joined(arrays: list[Value]) -> Value:
+    if len(arrays) == 1:
+        return arrays[0]
+    return np.concatenate([devices.move(x, arrays[0].device).ravel() for x in arrays])
+
+
+def _of_digest(step: int, found: Digest, whole: Value, extra: Statistics) -> Sample:
+    own = None
+    if extra:  # the user's own functions are promised host arrays
+        shown = devices.host_view(whole)
+        own = {name: float(function(shown)) for name, function in extra.items()}
+    bins = b""
+    if found.high > found.low:
+        scale = min(1.0, _BINNED / found.finite)
+        bins = np.ceil(np.multiply(found.histogram, scale)).astype(np.uint16).tobytes()
+    moments = found.mean, found.std, found.low, found.high, found.norm
+    counts = int(found.nans), int(found.below + found.above), whole.size
+    return Sample(step, *moments, found.zeros / (whole.size or 1), *counts, bins, own)
 
 
 def summarise(step: int, arrays: list[Value], extra: Statistics) -> Sample:

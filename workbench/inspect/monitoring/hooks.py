@@ -80,7 +80,7 @@ class _Lifted:
     def lift(self, data: Any) -> Any:
         if _is_plain(data):
             if id(data) not in self._arrays:
-                copy = data.copy("K")  # holding it makes any write replace it
+                copy = devices.adopt(data).copy("K")  # holding it makes any write replace it
                 self._arrays[id(data)] = data, copy, Array.wrap(copy)
             return self._arrays[id(data)][2]
         if not isinstance(data, tuple | list | dict) or not any(map(_is_plain, leaves(data))):
@@ -102,7 +102,8 @@ class _Lifted:
         for original, copy, handle in self._arrays.values():
             originals[id(handle)] = original
             if handle._value is not copy:
-                original[...] = handle._exit("Writing into a plain argument", "Pass a wb.array.")
+                value = handle._exit("Writing into a plain argument", "Pass a wb.array.")
+                np.copyto(devices.adopt(original), value)
         for original, lifted, before in self._containers:
             if list(map(id, leaves(lifted))) != list(map(id, before)):
                 changed = map_leaves(lambda leaf: originals.get(id(leaf), leaf), lifted)

@@ -72,6 +72,8 @@ class Sampler(Listener):
 
     def finished(self) -> None:
         monitor = self._monitor
+        if monitor.catch_up() and monitor.alarm and monitor.alarm.event.op == "variable":
+            self._blame_the_first_sender()
         if self.is_awake:
             self._let_go()
         monitor.end_step()

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from workbench.core import devices
 from workbench.core.array import raw
 from workbench.core.indexing import IN_PLACE, add_into
@@ -47,4 +49,4 @@ def _dense(share: Any, mask: Value, parent: Node) -> Value:
         selected = raw(share.mask)
         share, mask = share.g, selected if mask is None else selected & getattr(mask, "g", mask)
     share = raw(share) if mask is None else keep(raw(share), mask)
-    return fit(devices.full(None, (), share, complex) if type(share) is complex else share, parent)
+    return fit(np.array(share) if type(share) is complex else share, parent)

@@ -11,14 +11,22 @@ from typing import Any
 
 import numpy as np
 
+from workbench.core import devices
 from workbench.core.errors import WorkbenchError
 from workbench.core.op import Value
 from workbench.core.tape import Tape, jupyter
 from workbench.inspect.monitoring.events import Event
-from workbench.inspect.monitoring.history import STATISTICS, Sample, Series, Statistics, summarise
+from workbench.inspect.monitoring.history import (
+    STATISTICS,
+    Sample,
+    Series,
+    Statistics,
+    summarise_all,
+)
 from workbench.inspect.monitoring.observer import Observer
 from workbench.inspect.monitoring.sampler import Sampler
 from workbench.inspect.nodes import compiled_glob
+from workbench.inspect.on_device import fetched
 
 MOST_SERIES = 200
 MOST_LOGGED = 1000
@@ -91,6 +99,8 @@ class Monitor:
         self._waiting: list[tuple[int, _Pool]] = []
         self._pooled_arrays = self._pooled_bytes = 0
         self._in_backward = False
+        self._unchecked: list[tuple[Event, Tape | None]] = []
+        self._unchecked_bytes = 0
 
     def __enter__(self) -> "Monitor":
         Observer.of_thread().add(Sampler(self, False), owner=self)
@@ -151,6 +161,9 @@ class Monitor:
         array = event._raw
         if (self.alarm and not (again or self.stop_on)) or array.dtype.kind not in "fc":
             return False
+        if type(array) is not np.ndarray and not (again or self.stop_on) and devices.on_gpu(array):
+            self._check_later(event)
+            return False
         if math.isfinite(abs(np.vdot(array, array))):  # the quickest pass that there is
             return False
         has_nan = np.isnan(array).any()
@@ -161,6 +174,25 @@ class Monitor:
         self.tape = log.tape() if log and log.tape else None
         return True
 
+    def _check_later(self, event: Event) -> None:
+        """With nothing to stop for, a GPU's answers can wait, and come back together."""
+        log = event.origin.log
+        with self.lock:  # the tape is held in case it is the alarm's
+            self._unchecked.append((event, log.tape() if log and log.tape else None))
+            self._unchecked_bytes += event._raw.nbytes
+        if len(self._unchecked) > _MOST_POOLED_ARRAYS or self._unchecked_bytes > _MOST_POOLED_BYTES:
+            self.catch_up()
+
+    def catch_up(self) -> bool:
+        """Whether any of the events whose check was put off raises the alarm."""
+        if not self._unchecked:
+            return False
+        with self.lock:
+            unchecked, self._unchecked, self._unchecked_bytes = self._unchecked, [], 0
+        flags = fetched([np.isnan(event._raw).any() for event, _tape in unchecked])
+        first = next((event for (event, _), bad in zip(unchecked, flags, strict=True) if bad), None)
+        return first is not None and self.alarm is None and self.check(first, again=True)
+
     def stop(self) -> None:
         """Act on a new alarm."""
         if self.stop_on and self.alarm:
@@ -169,6 +201,7 @@ class Monitor:
             raise NotFiniteError(f"{self.alarm} ({self.alarm.event.source}).{where}")
 
     def end_step(self) -> None:
+        self.catch_up()
         if not self._pool:
             self.step += 1
             return
@@ -181,6 +214,7 @@ class Monitor:
 
     def flush(self) -> None:
         """Summarise the step so far."""
+        self.catch_up()
         with self.lock:
             self._close_pool()
             self._summarise()
@@ -193,12 +227,13 @@ class Monitor:
     def _summarise(self) -> None:
         waiting, self._waiting = self._waiting, []
         self._pooled_arrays = self._pooled_bytes = 0
+        keys = [key for _step, pool in waiting for key in pool]
+        pooled = [(step, arrays) for step, pool in waiting for arrays in pool.values()]
         with np.errstate(all="ignore"):
-            for step, pool in waiting:
-                for (series, phase), arrays in pool.items():
-                    sample = summarise(step, arrays, self._extra)
-                    series.tracks[phase].add(sample)
-                    self.log.append((series, phase, sample))
+            samples = summarise_all(pooled, self._extra)
+        for (series, phase), sample in zip(keys, samples, strict=True):
+            series.tracks[phase].add(sample)
+            self.log.append((series, phase, sample))
 
     def _notify(self) -> None:
         for watcher in list(self.watchers):
@@ -207,6 +242,7 @@ class Monitor:
     @contextmanager
     def reading(self, whole_steps: bool = False) -> Iterator[list[Series]]:
         """All that has been seen, held still. With `whole_steps`, not the step under way."""
+        self.catch_up()
         with self.lock:
             if not whole_steps:
                 self._close_pool()
