@@ -14,6 +14,7 @@ from workbench.inspect.card_costs import CardCosts
 from workbench.inspect.custom_details import check_details
 from workbench.inspect.edits import Edits
 from workbench.inspect.nodes import TapeNode
+from workbench.inspect.on_device import left_in_place
 from workbench.inspect.remarks import Remark
 from workbench.inspect.scene import read_numbers
 from workbench.inspect.subject import Subject, subject_of
@@ -258,7 +259,8 @@ class GraphView(LiveView):
         match request:
             case {"ask": "details" | "planes" as ask, "node": node_id, "position": position}:
                 node, stepping = self.subject.node(node_id), position != NOT_WALKING
-                gradient = self._stepping.gradient(node, position) if stepping else node.grad
+                with left_in_place():
+                    gradient = self._stepping.gradient(node, position) if stepping else node.grad
                 if ask == "planes":
                     return details.planes(node, gradient, request["index"])
                 return details.details(node, gradient, request["index"], stepping=stepping)

@@ -11,6 +11,7 @@ from torch.utils.dlpack import from_dlpack
 
 from workbench.core import devices
 from workbench.core.errors import DeviceError, UnsupportedError
+from workbench.core.gpu import runtime
 from workbench.core.op import Value
 
 _NAMES = "bool uint8 uint16 uint32 uint64 int8 int16 int32 int64 float16 float32 float64"
@@ -39,7 +40,7 @@ def torch_device(name: Any) -> Any:
 def as_tensor(value: Value) -> Tensor:
     """A tensor on the memory of a raw array. Torch would write through it even if read-only."""
     if isinstance(value, np.generic):
-        value = np.asarray(value)
+        value = np.copy(value)
     if value.dtype not in TORCH_DTYPES:
         torch_dtype(value.dtype)
         value = value.astype(value.dtype.newbyteorder("="))
@@ -68,9 +69,9 @@ def as_raw(tensor: Tensor, what: str) -> Value:
         return tensor.numpy(force=True)  # which copies only to apply a pending conjugation
     if not tensor.is_cuda:
         raise DeviceError(f'{what} is on "{tensor.device}". Devices are "cpu" and "gpu:N".')
-    cupy = devices._cupy()
+    cupy = runtime.modules.cupy
     with cupy.cuda.Device(tensor.device.index):
-        return cupy.from_dlpack(tensor.detach().resolve_conj().resolve_neg())
+        return devices.adopt(cupy.from_dlpack(tensor.detach().resolve_conj().resolve_neg()))
 
 
 def on_host(tensor: Tensor) -> Value:
@@ -90,7 +91,7 @@ def on_cupys_stream(device: str) -> Iterator[None]:
     DLPack orders only the handing over. Each library's allocator also takes freed memory to be
     safe for its own stream at once, which is true only if the two share that stream.
     """
-    cupy, number = devices._cupy(), int(device.partition(":")[2])
+    cupy, number = runtime.modules.cupy, int(device.partition(":")[2])
     if not torch.cuda.is_available():
         raise DeviceError(
             f"This build of PyTorch cannot use {device}. Install one with CUDA, or move the "

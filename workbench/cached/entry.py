@@ -11,7 +11,7 @@ from workbench.cached.guards import Guards, describe_change, same
 from workbench.cached.program import Options, Program, Saved
 from workbench.cached.signature import HISTORIES, history, private_values
 from workbench.cached.tracing import Effects, FunctionTrace, Result, gradient_state, write_back
-from workbench.core import trees
+from workbench.core import devices, trees
 from workbench.core.array import Array, raw
 from workbench.core.dispatch import unrecorded
 from workbench.core.errors import TraceError
@@ -157,6 +157,10 @@ class Entry:
                 return self._inline(given, {}, False), None
             outputs, saved = self.program.run_saving(private_values(given))
             return self.finish(given, outputs, saved, plain), saved
+        if self.program.device != "cpu":
+            return self.finish(
+                given, self.program.plan().run(*private_values(given)), None, plain
+            ), None
         values = [
             x._value if isinstance(x, Array) else np.float64(x) if type(x) is float else x
             for x in given
@@ -220,7 +224,10 @@ class Entry:
             for at, output in self.effects.writes:
                 write_back(given[at], arrays[output])
         if plain:
-            arrays = [exported(x) if at in self._returned else x for at, x in enumerate(arrays)]
+            arguments = [x for x in given if not isinstance(x, Array)]
+            arrays = [
+                exported(x, arguments) if at in self._returned else x for at, x in enumerate(arrays)
+            ]
         return self._result(given, arrays)
 
     def _repeat_events(self, given: list[Any]) -> None:
@@ -253,12 +260,11 @@ class Entry:
         return trees.map_leaves(leaf, self._results)
 
 
-def exported(array: Any) -> Any:
+def exported(array: Any, arguments: list[Any]) -> Any:
     """A result as a plain array of the caller's own."""
     if not isinstance(array, Array) or array.storage != "dense":
         return array
-    value = array._value
-    return value if isinstance(value, np.generic) else value.copy(order="K")
+    return devices.exported(array._value, arguments)
 
 
 def check_dynamic(graph: Graph, options: Options) -> None:

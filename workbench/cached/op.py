@@ -159,10 +159,11 @@ class CachedOp:
         """Plain in, plain out, unless the result is being recorded."""
         arrays = [each for each in trees.leaves(result) if isinstance(each, Array)]
         tracked = any(each._node and getattr(each._node, "parents", ()) for each in arrays)
-        if tracked or any(isinstance(each, Array) for each in trees.leaves(arguments)):
+        given = trees.leaves(arguments)
+        if tracked or any(isinstance(each, Array) for each in given):
             return result
         return trees.map_leaves(
-            lambda x: x if getattr(x, "_variable", None) else exported(x), result
+            lambda x: x if getattr(x, "_variable", None) else exported(x, given), result
         )
 
     def _miss(

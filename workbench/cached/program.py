@@ -54,7 +54,9 @@ class Options:
 def plan_for(graph: Graph, options: Options, device: str) -> Plan:
     """The one place where a graph becomes something that runs."""
     graph = _keeping_only_what_is_read(graph)
-    return Plan(graph, options.static_alloc and not options.is_dynamic, device)
+    # A GPU's graph may have parts elsewhere, and CuPy's pool reuses memory anyway.
+    on_host = device == "cpu" and not any(node.op == "to" for node in graph.nodes)
+    return Plan(graph, options.static_alloc and not options.is_dynamic and on_host, device)
 
 
 def _keeping_only_what_is_read(graph: Graph) -> Graph:

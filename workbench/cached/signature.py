@@ -71,7 +71,7 @@ def flatten(items: Iterable[Any], key: list[Any], inputs: list[Any]) -> None:
             value, node, storage = item._value, item._node, item._storage
             is_variable = storage is not None and storage.variable is not None and kind is Array
             inputs.append(item)
-            layout = (value.shape, value.dtype, value.strides, type(value))
+            layout = (value.shape, value.dtype, value.strides, type(value), value.device)
             key.append((Array, layout, type(node) is Lost, node is None, is_variable))
         elif kind is np.ndarray and item.dtype.kind in "biufc":
             inputs.append(item)
@@ -99,6 +99,13 @@ def flatten(items: Iterable[Any], key: list[Any], inputs: list[Any]) -> None:
 def private_values(given: Sequence[Any]) -> list[Value]:
     """Raw inputs that stay as they are, whatever the caller does to its own arrays."""
     return [
-        x._value if isinstance(x, Array) else np.float64(x) if type(x) is float else snapshot(x)
+        x._value if isinstance(x, Array) else np.float64(x) if type(x) is float else _private(x)
         for x in given
     ]
+
+
+def _private(plain: Value) -> Value:
+    """A plain array goes to the default device, as the arrays that the function makes will."""
+    if devices.default.device in (None, "cpu") or type(plain) is not np.ndarray:
+        return snapshot(plain)
+    return devices.move(plain, devices.default.device)

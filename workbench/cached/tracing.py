@@ -144,7 +144,9 @@ class FunctionTrace(Trace):
             return known
         if known is not None:  # two handles on one value, which may part ways later
             value = (
-                value.dtype.type(value.item()) if isinstance(value, np.generic) else value.view()
+                devices.scalar(value, value.item())
+                if isinstance(value, np.generic)
+                else value.view()
             )
             setattr(handle, "_last_value" if type(handle) is View else "_value", value)
         outside = self._captured[id(value)] = Outside(name, handle, value, handle._node)

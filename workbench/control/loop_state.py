@@ -193,7 +193,7 @@ class _Step:
         return any(parent is not None and _identity(parent) is key for parent in parents)
 
     def export(self, array: Array) -> Any:
-        return exported(array) if self._plain else array
+        return exported(array, [x._value for x in self.inputs]) if self._plain else array
 
 
 def _require_list(items: Any, part: str, step: int) -> None:

@@ -62,7 +62,13 @@ class _Carried:
         return bool(np.result_type(dtype, concrete(self.array._value).item()) == dtype)
 
     def like(self, other: "_Carried") -> "_Carried":
-        return _Carried(self.array.astype(other.array.dtype, copy=False), other.is_weak)
+        return _Carried(self.array.astype(other.array.dtype, copy=False), other.is_weak).near(other)
+
+    def near(self, other: "_Carried") -> "_Carried":
+        """A number or a plain array follows the other to its GPU."""
+        if self.array.device != "cpu" or other.array.device == "cpu":
+            return self
+        return _Carried(self.array.to(other.array.device), self.is_weak)
 
 
 def foreach(body: Body, data: Any, init_states: Any) -> tuple[Any, Any]:
@@ -115,7 +121,7 @@ def cond(pred: Any, then_func: Body, else_func: Body) -> Any:
 
     then, results = _trace_branch(then_func, "then_func", not holds)
     otherwise, others = _trace_branch(else_func, "else_func", holds, (then.structure, results))
-    if [x.spec for x in results] != [x.spec for x in others]:  # a number must take a dtype
+    if _placed(results) != _placed(others):  # a number must take a dtype, or go to a GPU
         again, results = _trace_branch(then_func, "then_func", True, (then.structure, others))
         then = _in_place_of(then, again)
     operands = [predicate, *then.captured, *otherwise.captured]
@@ -151,8 +157,12 @@ def _note_numbers(arrays: Sequence[Array], weak: Sequence[bool]) -> None:
     current_trace().weak.update(array._value.symbol for array, is_weak in pairs if is_weak)
 
 
-def _kinds(states: list[_Carried]) -> list[tuple[Spec, bool]]:
-    return [(each.spec, each.is_weak) for each in states]
+def _placed(states: list[_Carried]) -> list[tuple[Spec, str]]:
+    return [(each.spec, each.array.device) for each in states]
+
+
+def _kinds(states: list[_Carried]) -> list[tuple[Spec, bool, str]]:
+    return [(each.spec, each.is_weak, each.array.device) for each in states]
 
 
 def _in_place_of(real: _Traced, again: _Traced) -> _Traced:
@@ -240,6 +250,7 @@ def _trace_step(
         _require_own_memory(trace, arguments, returned, given)
         after = list(map(_Carried.of, returned))
         for at, (name, before) in enumerate(zip(names, carried, strict=True)):
+            after[at] = after[at].near(before)
             if after[at].can_become(before):
                 after[at] = after[at].like(before)
             elif after[at].spec != before.spec and not before.can_become(after[at]):
@@ -250,8 +261,8 @@ def _trace_step(
                 )
         outputs = [_Carried.of(each).array for each in leaves(output)]
         graph = trace.finish([*outputs, *[each.array for each in after]], "body")
-    converts = any(node.op == "astype" or node.bodies for node in graph.nodes)
-    settled = not converts and [x.spec for x in after] == [x.spec for x in carried]
+    converts = any(node.op in ("astype", "to") or node.bodies for node in graph.nodes)
+    settled = not converts and _placed(after) == _placed(carried)
     structure = map_leaves(lambda _leaf: 0, output)
     return _Traced(graph, trace.captured, trace.impure_values, structure), after, settled
 
@@ -288,6 +299,7 @@ def _trace_branch(
             )
         results = list(map(_Carried.of, checks.leaves_like(structure, result, "", "")))
         for at, theirs in enumerate(other[1] if other else ()):
+            results[at] = results[at].near(theirs)
             if results[at].can_become(theirs):
                 results[at] = results[at].like(theirs)
             elif results[at].spec != theirs.spec and not theirs.can_become(results[at]):

@@ -51,7 +51,9 @@ def seed_for(head: Array, head_grad: Any, tracked: bool = False) -> Value:
     value = head._value
     if head_grad is None:
         scalar = isinstance(value, np.generic)
-        ones = value.dtype.type(1) if scalar else devices.full(value, value.shape, 1, value.dtype)
+        ones = (
+            devices.scalar(value, 1) if scalar else devices.full(value, value.shape, 1, value.dtype)
+        )
         return Array.wrap(ones) if tracked else raw(Array.wrap(ones)) if active_traces else ones
     seed = as_array(head_grad)
     if seed.shape != value.shape:

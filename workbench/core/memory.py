@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from workbench.core.gpu.runtime import in_use as gpus
 from workbench.core.node import Node
 from workbench.core.op import Value
 from workbench.core.versions import Version
@@ -202,7 +203,9 @@ class Budget:
 
     @property
     def limit(self) -> int:
-        return _default_limit() if self.chosen_limit is None else self.chosen_limit
+        if self.chosen_limit is not None:
+            return self.chosen_limit
+        return min(_default_limit(), min(gpus.values()) // 4) if gpus else _default_limit()
 
     def admit(self, segment: Segment) -> None:
         with self._lock:
@@ -301,7 +304,7 @@ budget = Budget()
 
 def set_memory_limit(nbytes: float | None) -> int:
     """Bound what all tapes together keep for inspection. None restores the default, a quarter
-    of the memory that the process may use. Returns the previous limit.
+    of the memory that the process, or a GPU in use, has. Returns the previous limit.
     """
     if nbytes is not None and not (isinstance(nbytes, numbers.Real) and 0 <= nbytes < math.inf):
         raise ValueError(f"The memory limit is a number of bytes, such as 2e9, not {nbytes!r}.")

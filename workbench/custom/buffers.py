@@ -26,7 +26,7 @@ def read_only(value: Value) -> Value:
         if value.nbytes > SMALL_BYTES:
             return np.asarray(value.data.toreadonly())  # as in `devices.host_view`
     elif type(value) not in _REAL_SCALARS:
-        return value.copy() if devices.on_gpu(value) else devices.host_view(value)
+        return devices.plain(value.copy()) if devices.on_gpu(value) else devices.host_view(value)
     copy: Value = value.copy("K") if type(value) is ndarray else np.array(value)
     copy.setflags(False)
     return copy
@@ -45,6 +45,7 @@ def secured(values: list[Any], at: int) -> Any:
         ):
             return value
         return value.copy("K")
+    value = devices.adopt(value)
     return value.copy() if isinstance(value, ndarray) or devices.on_gpu(value) else value
 
 
@@ -59,6 +60,8 @@ _ALONE = _references([np.zeros(1)])
 def same_bits(array: Value, earlier: Value) -> bool:
     """Whether an array is still as it was when the snapshot `earlier` was taken."""
     if array.shape != earlier.shape:
+        return False
+    if devices.on_gpu(array):  # finding out would mean waiting for the device
         return False
     if array.nbytes > SMALL_BYTES and snapshot(array) is earlier:
         return True

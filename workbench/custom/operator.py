@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
+from workbench.core import devices
 from workbench.core.array import Array
 from workbench.core.dispatch import as_array
 from workbench.core.errors import ShapeError, UnsupportedError
@@ -110,7 +111,7 @@ class OperatorCall(CustomCall):
             raise UnsupportedError(
                 mismatch(method, f"output `{name}`", "a numeric dtype", port.dtype)
             )
-        return zeros_for(self, port)
+        return devices.plain(zeros_for(self, port))
 
     def _require_fit(self, what: str, group: tuple[str, ...], buffers: list[Any]) -> None:
         """Entries of the lists may have been replaced, and not written to."""
@@ -160,7 +161,9 @@ class OperatorCall(CustomCall):
         for spec in self.input_specs[: len(names.arguments)]:
             zeros = zeros_for(self, spec)
             # Writes to a `wb.Array` are recorded.
-            in_grad.append(Array.wrap(zeros) if isinstance(gradients[0], Array) else zeros)
+            in_grad.append(
+                Array.wrap(zeros) if isinstance(gradients[0], Array) else devices.plain(zeros)
+            )
         in_data = self._read("in_data", names.arguments, present)
         out_data = self._read("out_data", names.outputs, present)
         aux = self._read("aux", names.aux, present) if names.aux else []

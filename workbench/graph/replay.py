@@ -6,7 +6,7 @@ from typing import Any
 
 from workbench.core.array import Array, raw, storage_of
 from workbench.core.creation import mark
-from workbench.core.dispatch import apply
+from workbench.core.dispatch import apply, graph_device
 from workbench.core.errors import ShapeChanged
 from workbench.core.indexing import GETITEM, IN_PLACE
 from workbench.core.laps import invocation_of, new_lap, within_of
@@ -89,6 +89,8 @@ def _run_on_buffer(node: GraphNode, inputs: list[Any]) -> Sequence[Any]:
 def _run(node: GraphNode, inputs: list[Any], kept: Mapping[Symbol, Value]) -> Sequence[Any]:
     op = node.primitive
     if isinstance(op, NumpyCall):  # through NumPy, which raises if a gradient would be dropped
+        if graph_device(inputs) not in (None, "cpu"):  # those on the host were plain operands
+            inputs = [raw(x) if x.device == "cpu" and not x._node else x for x in inputs]
         args, kwargs = node.bound_parameters(inputs)
         return leaves(op.function(*args, **kwargs))
     operands = inputs[: node.arity]

@@ -27,7 +27,7 @@ from workbench.core.versions import restored, snapshot
 from workbench.graph.floats import TracedFloat, pinned
 from workbench.graph.ir import Graph, GraphNode, Slot, Spec, Symbol, constant_symbol
 from workbench.graph.traced import Traced, concrete
-from workbench.ops.shapes import ASTYPE
+from workbench.ops.shapes import ASTYPE, TO_DEVICE
 
 DETACH = Op("detach", lambda x: x, None, listed=False)
 _NUMBERS = (bool, int, float, complex)
@@ -174,7 +174,15 @@ class Trace:
             if type(value) is TracedFloat:
                 dtype = np.result_type(*[x.dtype for x in values if type(x) is Traced], 1.0)
                 values[position] = self.run(ASTYPE, [self.lift(value.traced)], (dtype,))
+        if (place := max(map(devices.device_of, values), default="cpu")) != "cpu":
+            values = [self._uploaded(x, place) for x in values]
         return [self.detach(x) for x in values] if state.paused else values
+
+    def _uploaded(self, value: Value, device: str) -> Value:
+        """A plain operand's move is a node too, so that the arrays of an op are on one device."""
+        if type(value) is not Traced or type(value.concrete) is not np.ndarray:
+            return value
+        return self.run(TO_DEVICE, [value], ("cpu", device))
 
     def detach(self, operand: Value) -> Value:
         if _is_number(operand):

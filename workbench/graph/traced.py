@@ -37,7 +37,7 @@ class Traced:
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         """So that `isinstance(x, np.generic)` still tells scalars, which are immutable."""
-        return type(self.concrete) if isinstance(self.concrete, np.generic) else Traced
+        return self.concrete.__class__ if isinstance(self.concrete, np.generic) else Traced
 
     @property
     def layout(self) -> Value:

@@ -8,6 +8,7 @@ from typing import Any
 from workbench.inspect.custom_details import custom_details
 from workbench.inspect.labels import heading
 from workbench.inspect.nodes import TapeNode
+from workbench.inspect.on_device import left_in_place
 from workbench.inspect.summaries import HostArray, plane, statistics
 
 MAX_FORMULAS = 8
@@ -26,6 +27,7 @@ def outline(node: TapeNode) -> dict[str, Any]:
     }
 
 
+@left_in_place()
 def details(
     node: TapeNode, gradient: HostArray | None, index: Sequence[int], *, stepping: bool = False
 ) -> dict[str, Any]:
@@ -54,6 +56,7 @@ def details(
     }
 
 
+@left_in_place()
 def planes(node: TapeNode, gradient: HostArray | None, index: Sequence[int]) -> dict[str, Any]:
     """The value and gradient at `index` into all but the last two axes."""
     arrays = {"value": node.value, "gradient": gradient}

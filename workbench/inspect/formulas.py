@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from workbench.core import devices
 from workbench.core.array import public_gradient
 from workbench.core.engine import shares_of
 from workbench.core.node import Node
@@ -35,7 +36,7 @@ class Derivative:
 
 
 def number(value: Value) -> str:
-    scalar = np.asarray(value).item()
+    scalar = np.asarray(devices.move(value, "cpu")).item()
     return (str(scalar) if isinstance(scalar, int) else f"{scalar:.4g}").strip("()")
 
 

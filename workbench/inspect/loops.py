@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from workbench.core import devices
 from workbench.core.array import Array, history_of
 from workbench.core.backward import Seeds
 from workbench.core.errors import GraphError
@@ -24,6 +25,7 @@ from workbench.inspect.body import Body
 from workbench.inspect.index import name_of
 from workbench.inspect.iterations import FoundLoop, Iteration
 from workbench.inspect.nodes import TapeNode, TapeView, gradient_on_host, on_host
+from workbench.inspect.on_device import digests, fetched, left_in_place, resident_norm
 from workbench.inspect.opened_loops import LoopingCall
 from workbench.inspect.through_time import CallGradients, LoopGradients
 
@@ -57,9 +59,11 @@ class Shares:
 def norms_of(arrays: Sequence[Value]) -> Value:
     """The Euclidean norm of each, without overflow or underflow. NaN for None."""
     norms = np.full(len(arrays), np.nan)
+    on_gpu = {number: x for number, x in enumerate(arrays) if devices.on_gpu(x)}
+    norms[[*on_gpu]] = [each.whole_norm for each in digests([*on_gpu.values()])]
     by_shape: dict[tuple[int, ...], list[int]] = {}
     for number, array in enumerate(arrays):
-        if array is not None:
+        if array is not None and number not in on_gpu:
             by_shape.setdefault(array.shape, []).append(number)
     for shape, numbers in by_shape.items():
         size = math.prod(shape)
@@ -124,6 +128,7 @@ class Position(_PartOfLoop):
         ids[list(self._nodes)] = [node.order for node in self._nodes.values()]
         return ids
 
+    @left_in_place()
     def _arrays(self, of: str) -> list[Value]:
         if of not in ("value", "grad"):
             raise ValueError(f'Expected "value" or "grad", not {of!r}.')
@@ -151,7 +156,7 @@ class Position(_PartOfLoop):
         Units lie along the last axis that is longer than 1. Over other axes, and over neighbouring
         units beyond `max_units`, each cell shows the entry of the largest magnitude.
         """
-        rows = [None if each is None else _units(each, max_units) for each in self._arrays(of)]
+        rows = fetched([None if x is None else _units(x, max_units) for x in self._arrays(of)])
         table = np.full(
             (len(rows), max((len(r) for r in rows if r is not None), default=0)), np.nan
         )
@@ -341,6 +346,7 @@ class Loop(_PartOfLoop):
             )
         dtype = np.result_type(*{node.dtype for node in nodes.values()})
         stacked = np.full((len(self), *shapes[0]), np.nan, dtype)
+        arrays = fetched(arrays)
         for number in nodes:
             stacked[number] = 0 if arrays[number] is None else arrays[number]
         return stacked
@@ -407,16 +413,19 @@ class Loop(_PartOfLoop):
         versions = [self._versions(each) for each in (self.weights if weights is None else weights)]
         norms, running = np.zeros((2, len(versions), len(self)))
         sums: list[Value] = [0.0] * len(versions)
+        found: dict[tuple[int, int], tuple[Value, Value]] = {}
 
         def report(number: int, gradients: list[Value]) -> None:
             for which, gradient in enumerate(gradients):
                 if gradient is not None:
-                    share = gradient if type(gradient) is np.ndarray else on_host(gradient)
-                    sums[which] = sums[which] + share
-                    norms[which, number], running[which, number] = _norm(share), _norm(sums[which])
+                    sums[which] = sums[which] + gradient
+                    found[which, number] = _norm(gradient), _norm(sums[which])
 
         if versions:
             self._gradients(versions).by_iteration(report)
+        numbers = iter(fetched([each for pair in found.values() for each in pair]))
+        for place in found:
+            norms[place], running[place] = next(numbers), next(numbers)
         for number in reversed(range(len(self) - 1)):
             idle = norms[:, number] == 0
             running[idle, number] = running[idle, number + 1]
@@ -479,7 +488,9 @@ def _seeds(view: TapeView, member: Node) -> Seeds:
     return heads
 
 
-def _norm(array: Value) -> float:
+def _norm(array: Value) -> Value:
+    if devices.on_gpu(array):
+        return resident_norm(array)
     squared = float(np.vdot(array, array).real)
     return math.sqrt(squared) if 1e-30 < squared < 1e30 else float(norms_of([array])[0])
 

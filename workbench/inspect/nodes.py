@@ -19,6 +19,7 @@ from workbench.core.sites import Source
 from workbench.core.versions import Version, restored
 from workbench.inspect import formulas
 from workbench.inspect.index import Index, calls_around, function_name, name_of, op_name
+from workbench.inspect.on_device import for_reading
 
 if TYPE_CHECKING:
     from workbench.core.tape import Tape
@@ -33,7 +34,7 @@ def compiled_glob(pattern: str) -> re.Pattern[str]:
 
 
 def on_host(value: Value) -> Value:
-    return None if value is None else devices.host_view(restored(value))
+    return None if value is None else for_reading(restored(value))
 
 
 def gradient_on_host(grad: Value) -> Value:

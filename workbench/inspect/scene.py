@@ -63,8 +63,9 @@ class Scene(Numbers):
 
 def read_numbers(structure: Structure, nodes: Iterable[TapeNode]) -> Numbers:
     values, gradients = {}, {}
-    for node in nodes:
-        values[node.id], gradient = structure.readings(node)
+    nodes = list(nodes)
+    for node, (value, gradient) in zip(nodes, structure.readings(nodes), strict=True):
+        values[node.id] = value
         if gradient is not None:
             gradients[node.id] = gradient
     return Numbers(

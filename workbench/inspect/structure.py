@@ -5,8 +5,8 @@ from __future__ import annotations
 import bisect
 import zlib
 from collections import defaultdict
-from collections.abc import Sequence
-from functools import cache, cached_property
+from collections.abc import Collection, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from workbench import Tape
@@ -15,7 +15,7 @@ from workbench.core.sites import Box, Call
 from workbench.inspect.iterations import FoundLoop, Iteration
 from workbench.inspect.loops import Loop
 from workbench.inspect.nodes import TapeNode
-from workbench.inspect.summaries import Reading, readings_of
+from workbench.inspect.summaries import Reading, readings_of_all
 
 # A call that holds a loop starts open, unless it has more than this many loops beside it.
 MAX_LOOPS_OPENED = 4
@@ -105,9 +105,8 @@ class Structure:
         self.wide_inputs: dict[object, Any] = {}  # Kept for `Window`, which is made many times.
         self._siblings: dict[Iteration | None, list[Run]] = defaultdict(list)
         self._key_counts: dict[tuple[Iteration | None, int], int] = defaultdict(int)
-        self.readings = cache(
-            readings_of
-        )  # Most cards are the same in the next iteration's picture.
+        # Most cards are the same in the next iteration's picture.
+        self._readings: dict[TapeNode, tuple[Reading, Reading | None]] = {}
         self._nodes = nodes
         self._ops = [node for node in nodes if not is_leaf(node)]
         innermost = self.index.loop_tree.innermost
@@ -175,4 +174,9 @@ class Structure:
             return []
         ops, few = self._ops, SCALE_SAMPLES // 8
         spread = ops[:: len(ops) // SCALE_SAMPLES | 1]  # An odd stride visits more of the body.
-        return [self.readings(node) for node in {*ops[:few], *spread, *ops[-few:]}]
+        return self.readings({*ops[:few], *spread, *ops[-few:]})
+
+    def readings(self, nodes: Collection[TapeNode]) -> list[tuple[Reading, Reading | None]]:
+        new = [node for node in nodes if node not in self._readings]
+        self._readings.update(zip(new, readings_of_all(new), strict=True))
+        return [self._readings[node] for node in nodes]

@@ -14,8 +14,9 @@ import numpy as np
 from workbench import Stepper
 from workbench.inspect.labels import heading, short_name
 from workbench.inspect.nodes import TapeNode
-from workbench.inspect.summaries import Reading, colour_scale, gradient_reading
+from workbench.inspect.summaries import Reading, colour_scale, gradient_reading, gradient_readings
 
+REMEMBERED = 4096
 LISTED = 8  # The panel lists this many of a step's flows, and of a node's partial sums.
 
 
@@ -47,7 +48,8 @@ class Walk:
         for position, step in enumerate(stepper.history, 1):
             for number, flow in enumerate(step.flows):
                 self._arrivals[flow.target.id].append((position, number))
-        self._readings, self._heading = lru_cache(4096)(_readings), lru_cache(4096)(heading)
+        self._readings: dict[Any, list[Reading | None]] = {}  # of its contribution, and the total
+        self._heading = lru_cache(REMEMBERED)(heading)
 
     def node_before(self, position: int) -> TapeNode:
         """The node whose rule was applied last, or the head."""
@@ -87,7 +89,9 @@ class Walk:
     @np.errstate(all="ignore")
     def _summary(self, flows: dict[int, Any], complete: bool) -> dict[str, Any]:
         # In order, since a stepper recomputes the steps that it no longer remembers.
-        steps = {at: self._step(at, sorted(flows[at])) for at in sorted(flows)}
+        listed = {at: sorted(flows[at]) for at in sorted(flows)}
+        self._read([self.stepper.history[at - 1].flows[n] for at in listed for n in listed[at]])
+        steps = {at: self._step(at, numbers) for at, numbers in listed.items()}
         totals = [flow["total"] for step in steps.values() for flow in step["flows"]]
         return {
             "complete": complete,
@@ -97,13 +101,20 @@ class Walk:
             "scale": colour_scale([*self._seeds.values(), *totals]),
         }
 
+    def _read(self, flows: list[Any]) -> None:
+        if len(self._readings) > REMEMBERED:
+            self._readings.clear()
+        new = [flow for flow in flows if flow not in self._readings]
+        found = gradient_readings(x for flow in new for x in (flow.contribution, flow.total))
+        self._readings |= {flow: found[2 * at : 2 * at + 2] for at, flow in enumerate(new)}
+
     def _step(self, position: int, numbers: list[int]) -> dict[str, Any]:
         step = self.stepper.history[position - 1]
         flows = []
         for number in numbers:
             flow = step.flows[number]
             arrivals = self._arrivals[flow.target.id]
-            contribution, total = self._readings(flow)
+            contribution, total = self._readings[flow]
             flows.append(
                 {
                     "target": flow.target.id,
@@ -116,7 +127,3 @@ class Walk:
             )
         title = self._heading(step.node)
         return {"node": step.node.id, "heading": title, "flows": flows, "count": len(step.flows)}
-
-
-def _readings(flow: Any) -> tuple[Reading, Reading]:
-    return gradient_reading(flow.contribution), gradient_reading(flow.total)

@@ -167,6 +167,8 @@ class _Replay:
         if hasattr(node.op, "open") and node.order < self._last_op:
             self._check_untracked_results(node, parameters[0])
         if type(twin) is Shadow:
+            if type(value) is tuple and type(node.value) is not tuple:  # as `nonzero` gives
+                (value,) = value
             if type(node.value) is np.ndarray:
                 value = np.asarray(value)
             twin.args, twin.parameters = tuple(inputs), parameters

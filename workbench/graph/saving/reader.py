@@ -9,6 +9,7 @@ from workbench.core.errors import GraphError
 from workbench.core.numpy_calls import NumpyCall, numpy_call
 from workbench.core.op import Op
 from workbench.core.sites import Source
+from workbench.core.sparse import SparseArray
 from workbench.core.trees import leaves
 from workbench.graph.custom_nodes import CustomBackward, CustomForward, CustomSetup
 from workbench.graph.ir import Graph, GraphNode, Slot, Spec, Symbol
@@ -189,7 +190,7 @@ class Reader:
             matrix.check_format(full_check=True)
             if (starts[1:] < starts[:-1]).any():
                 raise ValueError("rows must start in order")
-            self._matrices[key] = matrix
+            self._matrices[key] = SparseArray(matrix, device=self._device)._matrix
         return self._matrices[key]
 
     def _tuple_class(self, *names: Any) -> Any:

@@ -12,11 +12,13 @@ from workbench.inspect.diagnosis.graph import StepGraph
 from workbench.inspect.diagnosis.layers import Layers
 from workbench.inspect.diagnosis.non_finite import is_spoiled, non_finite_findings
 from workbench.inspect.diagnosis.units import unit_findings
+from workbench.inspect.on_device import left_in_place
 
 __all__ = ["Finding", "Findings", "diagnose"]
 
 
 @np.errstate(all="ignore")
+@left_in_place()
 def diagnose(tape: Tape) -> Findings:
     """What went wrong on `tape`, first cause first. A healthy model gives an empty list.
 

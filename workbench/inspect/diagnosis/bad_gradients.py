@@ -12,6 +12,7 @@ from workbench.inspect.diagnosis.blame import (
     Mask,
     Origin,
     Trail,
+    entry,
     first,
     narrowed,
     non_finite,
@@ -106,7 +107,7 @@ def _suspects(
 def _origin(vertex: Vertex, consumer: Vertex, share: Value, bad: Mask) -> Origin:
     element, receiver = first(bad), Input(vertex, vertex.node.name or vertex.node.op, None)
     count = int(np.count_nonzero(bad))
-    return Origin(consumer, "op", np.asarray(share)[element], element, count, receiver)
+    return Origin(consumer, "op", entry(share, element), element, count, receiver)
 
 
 def _made_by_rule(vertex: Vertex, consumer: Vertex, share: Value, bad: Mask) -> Iterator[Suspect]:

@@ -151,7 +151,7 @@ def _through_mixing(
             for each, bad in suspects
         ]
     suspects = [(each, bad) for each, bad in suspects if bad.any()]
-    is_nan = np.isnan(np.asarray(value)[mask])
+    is_nan = np.isnan(value)[mask]
     # No op makes an infinity of a NaN, and a NaN going in is reason enough for one coming out.
     if not is_nan.any():
         suspects = [(each, bad & ~np.isnan(each.value)) for each, bad in suspects]

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from workbench.core import devices
 from workbench.core.op import Value
 from workbench.core.sums import fit_mask
 from workbench.inspect.diagnosis.graph import Input, StepGraph, Vertex
@@ -39,14 +40,14 @@ class Trail:
     def blame(self, cause: Vertex, mask: Mask, effect: Vertex | None) -> None:
         """The trail takes over `mask`, and may write to it."""
         earlier = self.masks.get(cause)
-        self.masks[cause] = np.asarray(mask if earlier is None else earlier | mask)
+        self.masks[cause] = on_the_host(mask if earlier is None else earlier | mask)
         self.link(cause, effect)
 
     def blame_at(self, cause: Vertex, index: object, mask: Mask, effect: Vertex) -> None:
         """Costs only the entries at `index`, so that a loop over rows stays linear."""
         if cause not in self.masks:
             self.masks[cause] = np.zeros(cause.node.shape, bool)
-        np.logical_or.at(self.masks[cause], index, mask)  # type: ignore[arg-type]
+        np.logical_or.at(self.masks[cause], index, on_the_host(mask))  # type: ignore[arg-type]
         self.link(cause, effect)
 
     def link(self, cause: Vertex, effect: Vertex | None) -> None:
@@ -58,9 +59,7 @@ class Trail:
     ) -> None:
         element = first(mask)
         count = int(np.count_nonzero(mask))
-        self.origins.append(
-            Origin(vertex, reason, np.asarray(array)[element], element, count, operand)
-        )
+        self.origins.append(Origin(vertex, reason, entry(array, element), element, count, operand))
 
     def spread(self, start: Vertex) -> list[Vertex]:
         """`start` and all that it spoiled, nearest first."""
@@ -75,27 +74,42 @@ class Trail:
 
 def is_dense(array: Value) -> bool:
     """False for what has no entries to look at, such as a released value or a sparse matrix."""
-    if isinstance(array, np.ndarray | np.generic):
+    if isinstance(array, np.ndarray | np.generic) or devices.on_gpu(array):
         return array.dtype.kind in "biufc"
     return isinstance(array, float | complex) or (isinstance(array, int) and abs(array) < 2**63)
 
 
 def non_finite(array: Value) -> Mask:
-    return np.asarray(is_dense(array) and ~np.isfinite(array))
+    return on_the_host(is_dense(array) and ~np.isfinite(array))
+
+
+def on_the_host(mask: Mask) -> Mask:
+    """A GPU's mask is sent as bits, and only if it is neither all true nor all false."""
+    if not devices.on_gpu(mask):
+        return np.asarray(mask)
+    count = int(np.count_nonzero(mask))
+    if count in (0, mask.size):
+        return np.full(mask.shape, bool(count))
+    bits = devices.move(np.packbits(mask), "cpu")
+    return np.unpackbits(bits, count=mask.size).reshape(mask.shape).astype(bool)
+
+
+def entry(array: Value, element: tuple[int, ...]) -> Value:
+    return devices.move((array if devices.on_gpu(array) else np.asarray(array))[element], "cpu")
 
 
 def first(mask: Mask) -> tuple[int, ...]:
-    return tuple(map(int, np.unravel_index(np.argmax(mask), np.shape(mask))))
+    return tuple(map(int, np.unravel_index(int(np.argmax(mask)), np.shape(mask))))
 
 
 def narrowed(mask: Mask, shape: tuple[int, ...]) -> Mask:
     """The entries of an operand of `shape` that were broadcast to those in `mask`."""
-    return np.array(fit_mask(mask, mask.shape, shape))
+    return np.array(fit_mask(on_the_host(mask), mask.shape, shape))
 
 
 def pulled_back(graph: StepGraph, vertex: Vertex, gradient: Value) -> dict[Vertex, Value]:
     """The shares that a vertex's rule makes of `gradient`. Never use it on a custom op."""
-    stepper = Stepper(vertex.node, np.asarray(gradient, vertex.node.dtype))
+    stepper = Stepper(vertex.node, gradient.astype(vertex.node.dtype, copy=False))
     stepper.step()
     shares: dict[Vertex, Value] = {}
     for flow in stepper.history[0].flows:

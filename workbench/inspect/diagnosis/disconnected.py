@@ -8,6 +8,7 @@ from workbench.inspect.diagnosis import internals
 from workbench.inspect.diagnosis.findings import Finding, finding_at, listed, sentence, titled
 from workbench.inspect.diagnosis.graph import StepGraph, Vertex
 from workbench.inspect.nodes import TapeNode
+from workbench.inspect.on_device import fetched
 
 _FLAT_OPS = ("floor", "ceil", "rint", "round", "trunc", "sign", "floor_divide", "heaviside")
 _EXITS = ("item", "numpy", "int", "bool", "write", "call")
@@ -64,11 +65,11 @@ def disconnected_findings(graph: StepGraph, steps: Sequence[StepGraph]) -> list[
         return []
     live = _live(graph)
     trained = {internals.variable_of(each.node) for each in graph.variables if each in live}
-    for step in steps:
-        for each in step.variables:
-            if (gradient := each.node.grad) is not None and gradient.any():
-                trained.add(internals.variable_of(each.node))
-
+    others = [x for step in steps for x in step.variables if x not in live and x in step.reached]
+    moves = fetched([each.node.grad.any() for each in others])
+    trained |= {
+        internals.variable_of(x.node) for x, moved in zip(others, moves, strict=True) if moved
+    }
     cuts = _cuts(graph)
     endings: dict[Vertex, Ending] = {}
     for vertex in reversed(graph.vertices):

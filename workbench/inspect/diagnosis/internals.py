@@ -5,7 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from workbench.core import devices
 from workbench.core.engine import shares_of
+from workbench.core.gpu import GpuArray
 from workbench.core.node import Leaf
 from workbench.core.op import Kind, Value
 from workbench.core.shares import Selected
@@ -52,7 +54,7 @@ def index_of(node: TapeNode) -> Any:
     """The index of a `getitem` or `setitem`."""
     index = (node._node.args or ())[-1]
     parts = index if isinstance(index, tuple) else (index,)
-    return tuple(on_host(part) if hasattr(part, "nbytes") else part for part in parts)
+    return tuple(devices.host_view(part) if hasattr(part, "nbytes") else part for part in parts)
 
 
 def variable_of(node: TapeNode) -> Hashable:
@@ -84,7 +86,8 @@ def hidden_constants(node: TapeNode) -> list[Value]:
         on_host(saved)
         for each in (inner, *node._view.index.shown_inputs(inner)[1])
         for parent, saved in zip(each.parents, each.args or (), strict=False)
-        if parent is None and isinstance(saved, float | complex | np.ndarray | np.inexact)
+        if parent is None
+        and isinstance(saved, float | complex | np.ndarray | np.inexact | GpuArray)
     ]
 
 

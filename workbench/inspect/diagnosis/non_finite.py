@@ -1,6 +1,7 @@
 """NaN and infinity. Only those that reach a result or a variable's gradient have causes."""
 
 from collections.abc import Hashable
+from itertools import chain
 
 import numpy as np
 
@@ -21,15 +22,16 @@ from workbench.inspect.diagnosis.findings import (
 from workbench.inspect.diagnosis.graph import WRITES, Input, StepGraph, Vertex
 from workbench.inspect.diagnosis.remedies import remedy_for
 from workbench.inspect.formulas import number
+from workbench.inspect.on_device import fetched
 from workbench.inspect.origins import origin_of
 
 _MOST_OPERANDS = 4
 
 
 def is_spoiled(graph: StepGraph) -> bool:
-    return any(non_finite(each.node.value).any() for each in graph.results) or any(
-        non_finite(each.node.grad).any() for each in graph.variables
-    )
+    values = (each.node.value for each in graph.results)
+    arrays = filter(is_dense, chain(values, (each.node.grad for each in graph.variables)))
+    return not all(fetched([np.isfinite(each).all() for each in arrays]))
 
 
 def non_finite_findings(graph: StepGraph) -> list[Finding]:

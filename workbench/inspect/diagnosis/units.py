@@ -17,6 +17,7 @@ from workbench.inspect.diagnosis.findings import Finding, finding_at, titled
 from workbench.inspect.diagnosis.graph import WRITES, StepGraph, Vertex
 from workbench.inspect.diagnosis.layers import Layers
 from workbench.inspect.formulas import number
+from workbench.inspect.on_device import fetched
 
 # docs/diagnosis.md gives the reasons for these.
 MOST, HALF = 0.7, 0.5
@@ -24,6 +25,7 @@ FEWEST_SAMPLES, MANY_SAMPLES, ENOUGH_SAMPLES = 16, 64, 256
 FEWEST_ZEROS, FEWEST_SATURATED = 8, 3
 BY_CHANCE = 3.1  # standard deviations, or one time in a thousand
 WRONG, STRONG_PULL = 0.2, 0.1
+_COUNTED = ("always_flat", "never_flat", "flat", "pulled_back")
 
 _REMEDIES = {
     "ReLU": (
@@ -52,8 +54,8 @@ class Tally:
     never_flat: Value = True
     samples: int = 0
     entries: int = 0
-    flat: int = 0
-    pulled_back: int = 0
+    flat: Value = 0  # these counts stay on the device until a verdict needs them
+    pulled_back: Value = 0
 
     def add(self, vertex: Vertex, axis: int) -> None:
         family, value = self.activation.family, vertex.node.value
@@ -61,7 +63,7 @@ class Tally:
         if not flat.size:
             return
         self.entries += flat.size
-        self.flat += int(np.count_nonzero(flat))
+        self.flat += np.count_nonzero(flat)
         units = flat.shape[axis] if family == "ReLU" else 1
         self.samples += flat.size // units
         if family == "ReLU":
@@ -71,7 +73,7 @@ class Tally:
         elif self.is_output and flat.any() and (gradient := vertex.node.grad) is not None:
             pull = pull_to_the_middle(family, value, gradient)
             strong = pull > STRONG_PULL * np.abs(gradient).max()
-            self.pulled_back += int(np.count_nonzero(flat & strong))
+            self.pulled_back += np.count_nonzero(flat & strong)
 
 
 def unit_findings(steps: Iterable[tuple[StepGraph, Layers]]) -> list[Finding]:
@@ -93,6 +95,9 @@ def unit_findings(steps: Iterable[tuple[StepGraph, Layers]]) -> list[Finding]:
                 tallies[key].add(vertex, axis)
         if all(tally.samples >= ENOUGH_SAMPLES for tally in tallies.values()):
             break
+    fields = [(each, name) for each in tallies.values() for name in _COUNTED]
+    for field, value in zip(fields, fetched([getattr(*each) for each in fields]), strict=True):
+        setattr(*field, value if np.ndim(value) else int(value))
     return [_finding(tally) for tally in tallies.values() if _is_stuck(tally)]
 
 
