@@ -1,10 +1,79 @@
+import contextlib
+import importlib.util
+from pathlib import Path
+
 import pytest
+from device_suites import runs_on_devices
 from hypothesis import settings
 
 import workbench as wb
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+TESTS = Path(__file__).parent
+GPUS = ["stand-in", pytest.param("real-gpu", marks=pytest.mark.gpu)]
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "gpu: runs on a real GPU, and is skipped if there is none")
+
+
+def _name(path):
+    return path.relative_to(TESTS).as_posix() if path.is_relative_to(TESTS) else ""
+
+
+def pytest_ignore_collect(collection_path, config):
+    """`-m gpu` imports only the files that it runs, so it needs no Jupyter, Playwright or Torch."""
+    name = _name(collection_path)
+    if config.option.markexpr == "gpu" and name and name != "." and not name.startswith("gpu"):
+        return not runs_on_devices(name) or None
+    return None
+
+
+def pytest_generate_tests(metafunc):
+    if runs_on_devices(_name(metafunc.definition.path), metafunc.definition.name):
+        on_cpu = pytest.param(None, id=pytest.HIDDEN_PARAM)
+        metafunc.parametrize("default_device", [on_cpu, *GPUS], indirect=True)
+
+
+@contextlib.contextmanager
+def _cupy(kind):
+    if importlib.util.find_spec("cupy") is None:
+        pytest.skip("CuPy is not installed")
+    if kind == "stand-in":
+        import cupy_stand_in
+
+        with cupy_stand_in.installed() as machine:
+            yield machine
+    elif importlib.import_module("cupy").cuda.is_available():
+        yield None
+    else:
+        pytest.skip("there is no GPU")
+
+
+@pytest.fixture(autouse=True)
+def default_device(request):
+    """Runs the tests in `device_suites` once more for each kind of GPU, as the default device."""
+    if getattr(request, "param", None) is None:
+        yield "cpu"
+        return
+    with _cupy(request.param), wb.device("gpu:0"):
+        yield "gpu:0"
+
+
+@pytest.fixture(params=GPUS)
+def gpu(request):
+    """The name of a GPU: the stand-in's, and then a real one."""
+    with _cupy(request.param):
+        yield "gpu:0"
+
+
+@pytest.fixture
+def machine():
+    """Puts the stand-in in CuPy's place, and gives its counters and switches."""
+    with _cupy("stand-in") as machine:
+        yield machine
 
 
 @pytest.fixture

@@ -4,7 +4,6 @@ import time
 
 import numpy as np
 import pytest
-from IPython.core.interactiveshell import InteractiveShell
 from numpy.testing import assert_allclose, assert_array_equal
 from traps import TRAPS
 
@@ -312,13 +311,14 @@ def test_an_interrupt_while_a_tape_is_being_dropped_still_arrives(monkeypatch):
 
 
 def test_a_cell_whose_exit_was_skipped_by_an_interrupt():
-    shell = InteractiveShell.instance()
+    shells = pytest.importorskip("IPython.core.interactiveshell")
+    shell = shells.InteractiveShell.instance()
     try:
         restore_modes_after_interrupted_cells()
         shell.run_cell("import workbench as wb\nwb.record().start()\nraise KeyboardInterrupt")
         assert not wb.is_recording()
     finally:
-        InteractiveShell.clear_instance()
+        shells.InteractiveShell.clear_instance()
 
 
 class Interrupting:

@@ -4,19 +4,19 @@
 # ruff: noqa: E501
 
 import traceback
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import workbench as wb
+from workbench.core.gpu import GpuArray
 
 
-class OnGpu:
-    """Looks like a CuPy array, on a machine that need not have one."""
+class OnGpu(GpuArray):
+    """Enough of an array on a GPU to be refused."""
 
-    __cuda_array_interface__ = None
-    shape, dtype, device = (3,), np.dtype(float), SimpleNamespace(id=0)
+    def __init__(self):
+        super().__init__(np.ones(3), "gpu:0")
 
     def copy(self):
         return self

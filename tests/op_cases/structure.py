@@ -34,7 +34,7 @@ CSR = scipy.sparse.csr_array(np.array([[1.0, 0, 2], [0, 0, 3]]))
 
 
 def csr_for(x):
-    return wb.array(CSR) if isinstance(x, wb.Array) else CSR.toarray()
+    return wb.array(CSR, device=x.device) if isinstance(x, wb.Array) else CSR.toarray()
 
 
 case("csr on the left", lambda x, v: (csr_for(x) @ x, csr_for(x) @ v), (2, 3, 2), (3,), half=False)

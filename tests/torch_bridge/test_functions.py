@@ -359,13 +359,9 @@ def test_bad_input(call, error, words):
     assert torch.is_grad_enabled()
 
 
-def test_mixed_devices():
-    class OnGpu:
-        __cuda_array_interface__ = property()
-        device = type("Device", (), {"id": 0})
-
+def test_mixed_devices(machine):
     with pytest.raises(wb.DeviceError, match="cpu and gpu:0"):
-        wb.torch.add(wb.array([1.0]), wb.Array.wrap(OnGpu()))
+        wb.torch.add(wb.array([1.0]), wb.array([1.0], device="gpu"))
 
 
 def test_torch_is_loaded_only_when_asked_for_and_may_be_missing():
