@@ -43,6 +43,10 @@ ANSWERS = {
         ("logits.max(axis=1, keepdims=True)", "logits.max()"),
         ("1e-12", "0.0"),
     ],
+    "08-gpu": [
+        ("np.mean(logits.argmax(1) == y)", "np.sum(logits.argmax(1) == y)"),
+        ("np.sum(np.where(x > 0, x, 0) ** 2)", "np.sum(x**2)"),
+    ],
     "09-fitting-a-simulation": [
         ("wb.jacobian(simulate)(parameters)", "wb.grad(misfit)(parameters)"),
         ("J.T @ J / NOISE**2", "J.T @ J"),
