@@ -138,6 +138,11 @@ class Entry:
                 others = [*roots[:at], *roots[at + 1 :], *self.guards.plain_arrays]
                 if any(type(x) is np.ndarray and np.shares_memory(x, roots[at]) for x in others):
                     return True
+            elif not isinstance(roots[at], Array) and devices.on_gpu(roots[at]):
+                others = [*roots[:at], *roots[at + 1 :], *self.guards.plain_arrays]
+                changed = devices.adopt(roots[at])
+                if any(np.may_share_memory(changed, x) for x in filter(devices.on_gpu, others)):
+                    return True
         return False
 
     def note_exits(self, given: list[Any]) -> None:

@@ -61,8 +61,9 @@ def same_bits(array: Value, earlier: Value) -> bool:
     """Whether an array is still as it was when the snapshot `earlier` was taken."""
     if array.shape != earlier.shape:
         return False
-    if devices.on_gpu(array):  # finding out would mean waiting for the device
-        return False
+    if devices.on_gpu(array):
+        now, then = (devices.adopt(x).ravel().view(np.uint8) for x in (array, earlier))
+        return bool(np.array_equal(now, then))
     if array.nbytes > SMALL_BYTES and snapshot(array) is earlier:
         return True
     return bool(array.tobytes() == earlier.tobytes())

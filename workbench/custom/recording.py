@@ -187,7 +187,7 @@ def _constant(instance: "Custom", argument: Any) -> Any:
 def _store_aux(states: list[Value], before: list[Value], after: Sequence[Value]) -> None:
     with modes.pause():
         for aux, old, new in zip(states, before, after, strict=True):
-            if not same_bits(new, old):
+            if devices.on_gpu(new) or not same_bits(new, old):  # on a GPU, looking means waiting
                 aux[...] = devices.move(new, devices.device_of(raw(aux)))
 
 

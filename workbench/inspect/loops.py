@@ -451,8 +451,11 @@ class Loop(_PartOfLoop):
         rows = self._rows_for(versions[0], len(by_age))
         for age, (gradient,) in enumerate(by_age):
             if gradient is not None:
-                rows[age] = gradient_on_host(gradient)
-        return np.cumsum(rows, 0, out=rows)[1:]
+                row = gradient_on_host(gradient)
+                if devices.on_gpu(row) and not devices.on_gpu(rows):  # it was `left_in_place`
+                    rows = devices.full(row, rows.shape, 0, rows.dtype)
+                rows[age] = row
+        return np.cumsum(rows, 0, out=None if devices.on_gpu(rows) else rows)[1:]
 
     def truncated(self, weight: Weight, steps: int) -> Value:
         """The weight's gradient if backward stops after `steps` steps. See `truncation`."""

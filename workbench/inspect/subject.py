@@ -9,6 +9,7 @@ from workbench import Array, Stepper, Tape
 from workbench.core.tape import as_recorded
 from workbench.inspect.loops import Loop
 from workbench.inspect.nodes import TapeNode
+from workbench.inspect.on_device import left_in_place
 from workbench.inspect.structure import Structure
 
 
@@ -79,6 +80,7 @@ def _training_step(tape: Tape, step: int | None) -> Subject:
     return Subject(tape, nodes, heads, step, len(steps))
 
 
+@left_in_place()
 def _own_heads(nodes: list[TapeNode]) -> list[TapeNode]:
     """Where an earlier step's backward began: the nodes whose gradient came from no other."""
     reached = [node for node in nodes if node.inputs and node.grad is not None]
