@@ -1,5 +1,7 @@
 import contextlib
 import importlib.util
+import re
+import sys
 from pathlib import Path
 
 import pytest
@@ -12,10 +14,14 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 TESTS = Path(__file__).parent
+_MISSING_EXTRA = re.compile(
+    r"No module named '(IPython|anywidget|ipywidgets|traitlets|joblib|matplotlib|pandas|sklearn)"
+)
 GPUS = ["stand-in", pytest.param("real-gpu", marks=pytest.mark.gpu)]
 
 
 def pytest_configure(config):
+    sys.path.append(str(TESTS.parent / "extensions"))  # for a checkout that is not installed
     config.addinivalue_line("markers", "gpu: runs on a real GPU, and is skipped if there is none")
 
 
@@ -29,6 +35,24 @@ def pytest_ignore_collect(collection_path, config):
     if config.option.markexpr == "gpu" and name and name != "." and not name.startswith("gpu"):
         return not runs_on_devices(name) or None
     return None
+
+
+def _skip_for_an_extra(report, config):
+    """On a GPU machine, a file or test that needs a package which is not there is skipped."""
+    missing = report.failed and _MISSING_EXTRA.search(str(report.longrepr))
+    if missing and config.option.markexpr == "gpu":
+        report.outcome, report.longrepr = "skipped", (report.nodeid, 0, f"needs {missing[1]}")
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    return _skip_for_an_extra((yield), collector.config)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    return _skip_for_an_extra((yield), item.config)
 
 
 def pytest_generate_tests(metafunc):

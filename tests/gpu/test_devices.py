@@ -58,6 +58,34 @@ def test_user_code_gets_cupy_arrays(gpu):
     assert [each.tolist() for each in results] == [[2, 2], [3, 6], [3, 6]]
 
 
+def test_a_custom_function_may_keep_cupy_arrays(gpu):
+    class Weighted(wb.Function):
+        def __init__(self):
+            self.weights = runtime.modules.cupy.asarray([2.0, 3.0])
+
+        def forward(self, x):
+            self.x = x
+            return self.weights * x**3
+
+        def backward(self, dy):
+            return 3 * dy * self.weights * self.x**2
+
+    f = Weighted()
+    hessian = wb.hessian(lambda x: f(x).sum())(wb.array([1.0, 2.0], device=gpu))
+    assert_array_equal(hessian, [[12, 0], [0, 36]])
+
+
+def test_a_cached_function_does_not_miss_that_cupy_arguments_overlap(gpu):
+    @wb.cached
+    def f(a, b):
+        a += 1
+        return b * 1
+
+    whole = runtime.modules.cupy.zeros(2)
+    with pytest.raises(wb.TraceError, match="one way only"):
+        f(whole, whole[:])
+
+
 def test_a_cupy_operand_is_copied_before_its_owner_changes_it(gpu):
     plain = runtime.modules.cupy.asarray([3.0, 4.0])
     x, copy = wb.variable([1.0, 1.0], device=gpu), wb.array(plain)

@@ -123,6 +123,7 @@ ONE_ARRAY = 300 * 200 * 8
         (lambda tape: loop_summaries.norm_lines(tape.loops[0]), 2),
         (lambda tape: loop_summaries.heat_map(tape.loops[0], 0, "value"), 1),
         (lambda tape: loop_summaries.share_lines(tape.loops[0]), 1),
+        (lambda tape: loop_summaries.truncation_lines(tape.loops[0], 0)["cosines"], 4),
         (lambda tape: details.details(tape["h"], None, ())["statistics"], 2),
         (lambda tape: [finding.message for finding in wb.diagnose(tape)], 12),
     ],

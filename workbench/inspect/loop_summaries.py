@@ -10,7 +10,7 @@ import numpy as np
 
 from workbench.inspect.labels import short_name
 from workbench.inspect.loops import Loop, Position, norms_of
-from workbench.inspect.on_device import left_in_place
+from workbench.inspect.on_device import fetched, left_in_place
 from workbench.inspect.summaries import HostArray, format_number
 
 MAX_POINTS, MAX_UNITS = 400, 64
@@ -94,6 +94,7 @@ def share_lines(loop: Loop) -> list[dict[str, Any]]:
 
 
 @np.errstate(all="ignore")
+@left_in_place()
 def truncation_lines(loop: Loop, choice: int) -> dict[str, Any]:
     """How the weight's gradient after k steps differs from the whole one, for each k."""
     weight = loop.weights[choice]
@@ -109,7 +110,7 @@ def truncation_lines(loop: Loop, choice: int) -> dict[str, Any]:
         "errors": [_log(each / size) for each in norms_of(list(rows - whole))],
         "norms": [format_number(each, 3) for each in sizes],
         "whole": format_number(size, 3),
-        "cosines": [format_number(each, 3) for each in cosines],
+        "cosines": [format_number(each, 3) for each in fetched(cosines)],
     }
 
 

@@ -164,6 +164,8 @@ def upload(value: Any, device: str) -> GpuArray:
     kind = GpuScalar if np.isscalar(value) else GpuArray
     if isinstance(value, GpuArray):
         source, extent = launch(modules.cupy.ascontiguousarray, value)._array, value.owner.extent
+        # The copy is queued on the other GPU's stream, which knows nothing of this one's.
+        run(value.device, modules.cupy.cuda.get_current_stream).synchronize()
         copy = run(device, modules.cupy.array, source).reshape(value.shape)
     else:
         host = np.asarray(value)
