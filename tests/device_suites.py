@@ -1,5 +1,6 @@
 """The test files that run on GPUs as well, unchanged, inside `with wb.device("gpu:0"):`."""
 
+SLOW = "it takes too long on the stand-in"
 # For each file, the tests that stay on the host, and why.
 SUITES = {
     "core/test_traps.py": {
@@ -47,7 +48,7 @@ SUITES = {
     "control/test_opening.py": {},
     "cached/test_calls.py": {
         "test_an_interrupted_trace": "it looks at the type of a raw value",
-        "test_filling_a_buffer_costs_only_the_rows": "it takes too long on the stand-in",
+        "test_filling_a_buffer_costs_only_the_rows": SLOW,
         "test_a_sweep_in_worker_processes": "the default device is per process",
     },
     "cached/test_staleness.py": {},
@@ -58,20 +59,20 @@ SUITES = {
     },
     "test_checking.py": {},
     "test_numpy_module.py": {},
-    "ops/test_array_routines.py": {},
-    "ops/test_linear_algebra.py": {},
+    "ops/test_array_routines.py": {"test_products_are_exact_at_zeros_to_third_order": SLOW},
+    "ops/test_linear_algebra.py": {
+        "test_third_derivative_of_det_at_zero_is_the_sign_of_each_permutation": SLOW
+    },
     "inspection/test_nodes.py": {},
     "inspection/test_loop_gradients.py": {},
     "inspection/test_stepper.py": {},
-    "inspection/test_what_if.py": dict.fromkeys(
-        ["test_every_op", "test_random_programs"], "it takes too long on the stand-in"
-    ),
+    "inspection/test_what_if.py": dict.fromkeys(["test_every_op", "test_random_programs"], SLOW),
     "inspection/test_loops.py": {"test_random_programs": "it tests the reading of source code"},
     "inspection/test_monitor_callbacks.py": {},
     "inspection/test_monitor_statistics.py": {},
     "inspection/test_diagnosis_non_finite.py": {},
     "inspection/test_diagnosis_models.py": {},
-    "view/test_widget.py": {},
+    "view/test_widget.py": {"test_a_long_loop_is_scrubbed_and_stepped_in_small_messages": SLOW},
     "view/test_widget_debugging.py": {},
 }
 

@@ -52,7 +52,7 @@ def _function(theirs, numpys, name, waits=None):
     def call(*args, **kwargs):
         required, options = as_numpy_takes_them(theirs, args, kwargs)
         if name not in _TAKE_SIZES and name != "einsum":
-            data = required[0] if name in ("concatenate", "stack") else required[:1]
+            data = required[0] if name in ("concatenate", "stack", "select") else required[:1]
             if not all(hasattr(each, "__cuda_array_interface__") for each in data):
                 raise TypeError(f"cupy.{name} takes CuPy arrays, not {type(data[0]).__name__}")
         if (name in _WAIT_FURTHER_DOWN or may_wait(theirs)) if waits is None else waits:
