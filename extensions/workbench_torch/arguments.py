@@ -9,6 +9,9 @@ import numpy as np
 from torch import Tensor
 
 from workbench.core.trees import map_leaves
+from workbench_torch.tensors import ORDINARY
+
+_NO_SLOT = frozenset({bool, int, float, str})
 
 
 class Slot:
@@ -32,11 +35,19 @@ class Template:
     kwargs: dict[str, Any]
 
     def filled(self, operands: Sequence[Any]) -> tuple[list[Any], dict[str, Any]]:
-        args = [
-            operands[each.index] if type(each) is Slot else filled(each, operands)
-            for each in self.args
-        ]
-        return args, self.kwargs and filled(self.kwargs, operands)
+        args = []
+        for each in self.args:
+            args.append(operands[each.index] if type(each) is Slot else filled(each, operands))
+        kwargs = {}
+        for key, each in self.kwargs.items():
+            kwargs[key] = each if type(each) in _NO_SLOT else filled(each, operands)
+        return args, kwargs
+
+
+@lru_cache(maxsize=256)
+def in_order(count: int) -> Template:
+    """That of a call with nothing but its operands."""
+    return Template(tuple(map(Slot, range(count))), {})
 
 
 def _mapped(function: Callable[[Any], Any], tree: Any) -> Any:
@@ -56,6 +67,8 @@ def filled(tree: Any, operands: Sequence[Any]) -> Any:
 
 def take_out(args: Sequence[Any], kwargs: Any, with_numbers: bool) -> tuple[Template, list[Any]]:
     """The tensors in a Torch call, and `with_numbers` its Python numbers too, and what is left."""
+    if not kwargs and ORDINARY.issuperset(map(type, args)):
+        return in_order(len(args)), [*args]
     operands: list[Any] = []
     taken = []
     for each in args:

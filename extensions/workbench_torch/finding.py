@@ -1,14 +1,17 @@
 """Finding a tensor on a tape, so that inspection takes tensors wherever it takes `wb.Array`s."""
 
+import contextlib
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from workbench.core.array import Array, storage_of
+from workbench.core.creation import mark
 from workbench.core.errors import GraphError
 from workbench.core.memory import Log
 from workbench.core.node import Leaf, Node
+from workbench.core.shadows import held_log
 from workbench.core.tape import Tape
 from workbench_torch.calling.parameters import known_array
 from workbench_torch.recording.tape import TorchTape
@@ -32,6 +35,14 @@ def array_for(tensor: Tensor, tape: Tape | None) -> Array:
         "This tensor is not on a held tape. Compute it from one with requires_grad inside "
         "`with wb.torch.record() as tape:`, and keep `tape`."
     )
+
+
+def marked(tensor: Tensor, name: str) -> Tensor:
+    """`wb.mark`. The code that calls it also runs with no tape, or with no gradients."""
+    log = held_log()
+    with contextlib.suppress(GraphError):
+        mark(array_for(tensor, log.tape() if log and log.tape else None), name)
+    return tensor
 
 
 def _latest_node(tensor: Tensor) -> Node | None:

@@ -30,7 +30,8 @@ class Namespace:
         if isinstance(found, ModuleType):
             found = Namespace(found, path)
         elif callable(found) and not isinstance(found, type):
-            found = BridgedFunction(found, path, is_users=path.startswith("torch.ops."))
+            shown = path.replace("torch.nn.functional.", "F.")
+            found = BridgedFunction(found, shown, is_users=path.startswith("torch.ops."))
         setattr(self, name, found)
         return found
 

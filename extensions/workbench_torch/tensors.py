@@ -18,6 +18,8 @@ _NAMES = "bool uint8 uint16 uint32 uint64 int8 int16 int32 int64 float16 float32
 TORCH_DTYPES: dict[np.dtype[Any], torch.dtype] = {
     np.dtype(name): getattr(torch, name) for name in [*_NAMES.split(), "complex64", "complex128"]
 }
+_has_storage, _from_capsule = torch._C._has_storage, torch._C._from_dlpack
+ORDINARY = frozenset({Tensor, torch.nn.Parameter})
 _IN_NUMPY = frozenset(TORCH_DTYPES.values())
 
 
@@ -39,6 +41,8 @@ def torch_device(name: Any) -> Any:
 
 def as_tensor(value: Value) -> Tensor:
     """A tensor on the memory of a raw array. Torch would write through it even if read-only."""
+    if type(value) is np.ndarray and value.flags.carray and value.dtype in TORCH_DTYPES:
+        return _from_capsule(value.__dlpack__())  # the same, without asking it for its device
     if isinstance(value, np.generic):
         value = np.copy(value)
     if value.dtype not in TORCH_DTYPES:
@@ -55,6 +59,11 @@ def as_tensor(value: Value) -> Tensor:
 
 def as_raw(tensor: Tensor, what: str) -> Value:
     """A NumPy or CuPy array on the memory of a tensor. `what` names it in an error."""
+    if tensor.is_cpu:
+        try:
+            return tensor.numpy(force=True)  # which copies only to apply a pending conjugation
+        except (TypeError, RuntimeError):
+            pass  # the reason is found below
     if tensor.dtype not in _IN_NUMPY:
         raise UnsupportedError(
             f"{what} has dtype {tensor.dtype}, which NumPy lacks. Convert it on Torch's side, as "
@@ -66,12 +75,23 @@ def as_raw(tensor: Tensor, what: str) -> Value:
             "in wb.torch.wrap(lambda x: f(x).to_dense())."
         )
     if tensor.is_cpu:
-        return tensor.numpy(force=True)  # which copies only to apply a pending conjugation
+        raise UnsupportedError(f"{what} is a {type(tensor).__name__}, which holds no plain array.")
     if not tensor.is_cuda:
         raise DeviceError(f'{what} is on "{tensor.device}". Devices are "cpu" and "gpu:N".')
     cupy = runtime.modules.cupy
     with cupy.cuda.Device(tensor.device.index):
         return devices.adopt(cupy.from_dlpack(tensor.detach().resolve_conj().resolve_neg()))
+
+
+def has_entries(tensor: Tensor) -> bool:
+    """Whether it is an array of numbers that `on_host` can give."""
+    if type(tensor) not in ORDINARY:
+        wraps_others = torch._C._dispatch_keys(tensor).has(torch._C.DispatchKey.Python)
+        if wraps_others or torch.nn.parameter.is_lazy(tensor):
+            return False
+    if not _has_storage(tensor):  # such as the stand-ins of `vmap`
+        return tensor.layout not in (torch.strided, torch._mkldnn)  # type: ignore[attr-defined]
+    return not (tensor.is_meta or tensor.is_nested or tensor.is_quantized)
 
 
 def on_host(tensor: Tensor) -> Value:
@@ -91,7 +111,10 @@ def on_cupys_stream(device: str) -> Iterator[None]:
     DLPack orders only the handing over. Each library's allocator also takes freed memory to be
     safe for its own stream at once, which is true only if the two share that stream.
     """
-    cupy, number = runtime.modules.cupy, int(device.partition(":")[2])
+    if device == "cpu":
+        yield
+        return
+    cupy, number = runtime.modules.cupy, runtime.number_of(device)
     if not torch.cuda.is_available():
         raise DeviceError(
             f"This build of PyTorch cannot use {device}. Install one with CUDA, or move the "

@@ -58,6 +58,11 @@ def _habits(function: Callable[..., Any]) -> tuple[bool, list[_Signature]]:
     return in_place, [each for each in signatures if each.written or telling & {*each.names}]
 
 
+def may_write(function: Callable[..., Any]) -> bool:
+    """Other than to `out`."""
+    return any(_habits(function))
+
+
 def written_by(function: Callable[..., Any], args: Sequence[Any], kwargs: Any) -> list[Any]:
     """The leaves of the arguments that the call will write to."""
     in_place, signatures = _habits(function)

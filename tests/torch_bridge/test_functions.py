@@ -375,3 +375,25 @@ wb.torch
 """
     error = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr
     assert "ImportError: wb.torch needs PyTorch" in error
+
+
+@pytest.mark.parametrize("decorate", [lambda f: f, wb.cached])
+def test_an_unselected_entry_gives_no_nan(decorate):
+    gradient = wb.grad(decorate(lambda x: np.where(x > 0, wb.torch.sqrt(x), 0).sum()))
+    for _ in range(2):
+        assert_array_equal(gradient(np.array([-1.0, 0.0, 4.0])), [0, 0, 0.25])
+
+
+def test_a_graph_that_calls_torch_cannot_be_saved(tmp_path):
+    graph = wb.cached(lambda x: wb.torch.exp(x)).graph(np.ones(2))
+    with pytest.raises(wb.GraphFileError, match="calls PyTorch"):
+        graph.save(tmp_path / "graph")
+
+
+def test_a_parameter_given_to_one_call_concerns_no_other():
+    gain = torch.ones(2, requires_grad=True)
+    with wb.record():
+        loss = wb.torch.mul(np.array([2.0, 3.0]), gain).sum()
+    loss.backward()
+    assert_array_equal(gain.grad, [2, 3])
+    assert wb.torch.mul(np.ones(2), 2).grad is None

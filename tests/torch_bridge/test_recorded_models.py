@@ -44,6 +44,15 @@ def lstm(model):
     return out[-1].sum() + c.square().sum()
 
 
+@program(lambda: nn.LSTMCell(3, 4))
+def one_result_computed_from_another(model):
+    h, c = torch.zeros(2, 2, 4)
+    for x in torch.randn(3, 2, 3):
+        h, c = model(x, (h, c))
+    deviation, mean = torch.std_mean(h)
+    return h.sum() + deviation * mean
+
+
 @program(lambda: nn.GRU(3, 4))
 def packed_sequences(model):
     packed = nn.utils.rnn.pack_padded_sequence(torch.randn(5, 2, 3), [5, 3])

@@ -13,6 +13,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from torch import nn
 
 import workbench as wb
+from workbench.inspect.costs import cost_of
+from workbench.inspect.scene import build_scene
+from workbench.inspect.subject import subject_of
 
 
 class Rnn(nn.Module):
@@ -283,6 +286,7 @@ def test_a_function_that_does_not_repeat_is_refused():
     with wb.torch.record() as tape:
         y = Counting.apply(torch.ones((), requires_grad=True))
     y.backward()
+    assert cost_of(tape["y"]).forward is None
     assert (wb.diagnose(tape), tape["y"].op, Counting.calls) == ([], "Counting", 1)
     with pytest.raises(wb.GraphError, match="another result"):
         wb.Stepper(y).run()
@@ -373,3 +377,71 @@ def test_other_threads_and_bridged_calls_are_not_recorded_as_torch_code():
 def test_a_tensor_that_was_not_recorded():
     with pytest.raises(wb.GraphError, match="not on a held tape"):
         wb.Stepper(torch.ones(2, requires_grad=True).sum())
+
+
+def test_marks():
+    x = torch.ones(2, requires_grad=True)
+    assert wb.mark(x, "unrecorded") is x
+    with wb.torch.record() as tape:
+        loss = wb.mark(3 * x, "tripled").square().sum()
+    loss.backward()
+    assert_array_equal(tape["tripled"].grad, [6, 6])
+
+
+def test_torchs_transforms_work_inside_the_block():
+    x = torch.ones(2, requires_grad=True)
+    with wb.torch.record() as tape:
+        (jacobian,) = torch.autograd.grad(x**2, x, torch.eye(2), is_grads_batched=True)
+        loss = torch.func.grad(lambda t: (t * x).square().sum())(torch.ones(2)).sum()
+    loss.backward()
+    assert torch.equal(jacobian, 2 * torch.eye(2))
+    assert_array_equal(tape["x"].grad, [4, 4])
+
+
+def test_a_model_that_is_built_inside_the_block():
+    with wb.torch.record() as tape:
+        model = nn.Sequential(nn.Linear(2, 3))
+        model(torch.ones(2))
+    assert [node.name for node in tape.nodes[:2]] == ["0.weight", "0.bias"]
+
+
+def test_truncated_backpropagation_with_a_cell_that_has_two_results():
+    cell = nn.LSTMCell(3, 4)
+    optimizer, h, c = torch.optim.SGD(cell.parameters(), 0.1), torch.zeros(2, 4), torch.zeros(2, 4)
+    with wb.torch.record() as tape:
+        for _ in range(2):
+            h, c = h.detach(), c.detach()
+            for x in torch.randn(5, 2, 3):
+                h, c = cell(x, (h, c))
+            optimizer.zero_grad()
+            h.sum().backward()
+            optimizer.step()
+    loop = tape.loops[0].loops[-1]
+    assert_array_equal(loop.values("c")[-1], c.detach())
+    assert_allclose(loop.contributions(cell.weight_hh).sum(0), cell.weight_hh.grad, atol=1e-6)
+
+
+def test_a_picture_opens_the_model_and_keeps_parameters_inside_closed_modules():
+    model = nn.Sequential(nn.Linear(2, 3), nn.Tanh(), nn.Linear(3, 3), nn.Tanh(), nn.Linear(3, 1))
+    with wb.torch.record() as tape:
+        model(torch.ones(2)).sum()
+    titles = ["".join(each.heading) for each in build_scene(subject_of(tape)).captions.values()]
+    assert titles == ["Linear()", "Tanh()", "Linear()", "Tanh()", "Linear()", "sum"]
+
+
+def test_a_head_that_another_head_depends_on():
+    x = torch.ones(2, requires_grad=True)
+    with wb.torch.record() as tape:
+        doubled = 2 * x
+        total = doubled.square().sum()
+    torch.autograd.backward([total, doubled], [None, torch.ones(2)])
+    stepper = wb.Stepper(tape.heads)
+    stepper.run()
+    assert_array_equal(stepper.grad(x), [10, 10])
+
+
+def test_a_monitor_names_only_the_result_of_a_container():
+    model, events = nn.Sequential(nn.Linear(2, 3), nn.Tanh(), nn.Linear(3, 1)), []
+    with wb.monitor(events.append), wb.torch.record():
+        y = model(torch.ones(2))
+    assert [event.value for event in events if event.name == "y"] == [y.item()]

@@ -23,11 +23,18 @@ def jupyter() -> Any:
     return importlib.import_module("workbench_jupyter")
 
 
+def is_tensor(x: Any) -> bool:
+    return isinstance(x, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def torch_finder() -> Any:
+    """The one place where inspection reaches the PyTorch bridge."""
+    return importlib.import_module("workbench_torch.finding")
+
+
 def as_recorded(x: Any, tape: "Tape | None" = None) -> Any:
     """A PyTorch tensor as a `wb.Array` with its place on a tape. Anything else as it is."""
-    if isinstance(x, getattr(sys.modules.get("torch"), "Tensor", ())):
-        return importlib.import_module("workbench_torch.finding").array_for(x, tape)
-    return x
+    return torch_finder().array_for(x, tape) if is_tensor(x) else x
 
 
 def _stop(*_exception: object) -> None:

@@ -6,7 +6,7 @@ ops while it is open. A loop is a frame around one iteration, or around a few.
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -72,7 +72,7 @@ def fold(window: Window, max_cards: int | None = None) -> Folded:
     cards = list(members)
     cut = 0 if max_cards is None else max(0, len(cards) - max_cards)
     home = {shown: card for card in cards[cut:] for shown in members[card]}
-    links = _links(home)
+    links = _without_inner_parameters(_links(home))
     unused = [Card("leaf", [node], ()) for node in window.structure.unused]
     feeding: dict[Card, list[Card]] = defaultdict(list)
     for link in links:
@@ -113,6 +113,19 @@ def _links(home: dict[Shown, Card]) -> list[Link]:
             link.elsewhere &= all(use.elsewhere for use, _ in pairs)
 
     return list(links.values())
+
+
+def _without_inner_parameters(links: list[Link]) -> list[Link]:
+    """The parameters that only one closed call reads join that call's card."""
+    readers = Counter(link.source.node for link in links)
+    kept = []
+    for link in links:
+        node = link.source.node
+        if link.target.call and readers[node] == 1 and node.is_parameter:
+            link.target.nodes.insert(0, node)
+        else:
+            kept.append(link)
+    return kept
 
 
 def _returns(window: Window, home: dict[Shown, Card], links: list[Link]) -> list[Link]:

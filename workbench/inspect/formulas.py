@@ -16,7 +16,7 @@ from workbench.core.op import Op, Value, parameter_names
 from workbench.core.shares import Selected
 
 if TYPE_CHECKING:
-    from workbench.inspect.nodes import TapeNode
+    from workbench.inspect.nodes import Operand, TapeNode
 
 
 @dataclass(frozen=True)
@@ -60,12 +60,14 @@ def like_numpys(op: Op) -> Op:
 def derivatives(shown: "TapeNode", node: Node, is_one_op: bool) -> list[Derivative]:
     op, operands = like_numpys(node.op), shown.operands
     out = shown.name or shown.op
-    labels = [operand.label for operand in operands]
+    labels = [_brief(operand) for operand in operands]
     if out in labels:
         out += "′"  # as in `h = np.tanh(h)`
     symbols = {"g": f"∂L/∂{out}", "out": _factor(out.rstrip("′")) + "′" * out.endswith("′")}
     if is_one_op and not op.joint:
         symbols |= dict(zip(_names(op), map(_factor, labels), strict=False))
+    elif is_one_op:
+        symbols |= {f"x{at}": _factor(label) for at, label in enumerate(labels[:2])}
 
     def recorded() -> Value:
         return np.ones((), shown.dtype) if shown.grad is None else shown.grad
@@ -78,13 +80,19 @@ def derivatives(shown: "TapeNode", node: Node, is_one_op: bool) -> list[Derivati
         if is_one_op and op.formulas:
             template = op.formulas[min(position, len(op.formulas) - 1)]
         numbers = partial(_in_numbers, shown, node, position, template)
-        formula = template.format(**{**symbols, "input": operand.label})
+        formula = template.format(**{**symbols, "input": labels[position]})
         if is_one_op and _was_broadcast(op, operand.node, shown):
             formula += ", summed over the broadcast axes"
         found.append(
-            Derivative(operand.node, f"∂L/∂{operand.label} = {formula}", numbers, recorded)
+            Derivative(operand.node, f"∂L/∂{labels[position]} = {formula}", numbers, recorded)
         )
     return found
+
+
+def _brief(operand: "Operand") -> str:
+    """Such as "norm2.weight" for the parameter "layers.3.norm2.weight"."""
+    is_long = operand.node is not None and operand.node.is_parameter
+    return ".".join(operand.label.split(".")[-2:]) if is_long else operand.label
 
 
 def _literal(text: str) -> str:

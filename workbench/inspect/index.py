@@ -158,6 +158,11 @@ class Index:
     def last_by_name(self) -> dict[str | None, Node]:
         return {name: node for node, name in self.names.items()}
 
+    @property
+    def has_boxes(self) -> bool:
+        calls = {node.user_call for node in self.recorded}
+        return any(Box in (type(call), type(call.caller)) for call in calls)
+
     @cached_property
     def loop_tree(self) -> LoopTree:
         return LoopTree(self.recorded)

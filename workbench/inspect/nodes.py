@@ -201,6 +201,11 @@ class TapeNode:
         return describe(self._node)
 
     @property
+    def is_parameter(self) -> bool:
+        """Whether it is a variable that belongs to a recorded PyTorch module."""
+        return getattr(getattr(self._node, "variable", None), "is_parameter", False)
+
+    @property
     def is_cached_call(self) -> bool:
         return hasattr(self._call_node.op, "open")
 
@@ -235,10 +240,18 @@ def _operand_syntax(syntax: ast.AST | None, count: int) -> list[ast.expr] | None
             written = parts
         case ast.Call(func=ast.Attribute(value=ast.Name("np" | "numpy")), args=written):
             pass
+        case ast.Call(func=function, args=written, keywords=[]) if _takes_arrays_in_order(function):
+            pass
         case _:
             return None
     starred = any(isinstance(each, ast.Starred) for each in written)
     return written if len(written) == count and not starred else None
+
+
+def _takes_arrays_in_order(function: ast.expr) -> bool:
+    """Whether it is one of PyTorch's functions, but for those that take a list."""
+    *modules, name = ast.unparse(function).removeprefix("wb.").split(".")
+    return modules[:1] in (["torch"], ["F"]) and not re.search("cat|stack|einsum|[()]", name)
 
 
 def _spellings(path: str) -> tuple[str, str]:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import bisect
 import zlib
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from workbench import Tape
+from workbench.core.laps import invocation_of
 from workbench.core.node import Node
 from workbench.core.sites import Box, Call
 from workbench.inspect.iterations import FoundLoop, Iteration
@@ -19,6 +20,7 @@ from workbench.inspect.summaries import Reading, readings_of_all
 
 # A call that holds a loop starts open, unless it has more than this many loops beside it.
 MAX_LOOPS_OPENED = 4
+MAX_OPS_OF_A_LAYER = 3  # A box with no more, such as that of `nn.LSTM`, stays closed.
 SCALE_SAMPLES = 48
 
 
@@ -156,7 +158,24 @@ class Structure:
             repeating = [run for run in siblings if len(run.iterations) > 1]
             if len(repeating) <= MAX_LOOPS_OPENED:
                 opened.update(call for run in repeating for call in run.calls)
-        return opened
+        return opened | self._main_boxes() if self.index.has_boxes else opened
+
+    def _main_boxes(self) -> set[Call]:
+        """The model among a tape's boxes, and the layer among those of an iteration."""
+        boxes: set[Call] = set()
+        for iteration, items in self.items.items():
+            outside = self.runs[iteration.loop].calls if iteration else []
+            sizes: Counter[Call | None] = Counter()
+            for item in items:
+                if isinstance(item, TapeNode):
+                    call, inside = item._node.user_call, None
+                    while call.caller is not None and invocation_of(call) not in outside:
+                        call, inside = call.caller, call if type(call) is Box else inside
+                    sizes[inside] += 1
+            for box, size in sizes.items():
+                if box is not None and size > max(len(items) / 2, MAX_OPS_OF_A_LAYER):
+                    boxes.add(box)
+        return boxes
 
     @cached_property
     def unused(self) -> list[TapeNode]:

@@ -13,7 +13,7 @@ from workbench.core.array import Array, public_gradient, raw
 from workbench.core.errors import GraphError, TraceError
 from workbench.core.modes import Scope, pop, push, state
 from workbench.core.node import Node, Shaped, stand_in
-from workbench.core.op import Value
+from workbench.core.op import Kind, Value
 from workbench.custom import recording as custom
 from workbench.custom.attributes import Attributes
 from workbench.custom.base import Custom
@@ -29,6 +29,8 @@ from workbench_torch.calling.parameters import (
 from workbench_torch.calling.plans import DerivativePlan, Layout, Plan
 from workbench_torch.chance import Draws, drawing_again, draws_ahead
 from workbench_torch.tensors import as_raw, as_tensor, on_cupys_stream, vjp
+
+_LEAF_NODE = torch._C._functions.AccumulateGrad  # type: ignore[attr-defined]
 
 
 @dataclass(slots=True)
@@ -110,8 +112,7 @@ class BridgedCall(ForeignCall):
         if job.device == "cpu" and job.draws is None and not is_kept:
             return self._run(with_graph, job.plan.evaluate)
         with ExitStack() as stack:
-            if job.device != "cpu":
-                stack.enter_context(on_cupys_stream(job.device))
+            stack.enter_context(on_cupys_stream(job.device))
             if job.draws is not None:
                 stack.enter_context(_as_it_was(job, values))
             if has_parameters:
@@ -169,9 +170,8 @@ class BridgedCall(ForeignCall):
 
     def other_parameters(self) -> list[Tensor]:
         """The leaves of Torch's graph that are not among the inputs."""
-        with torch._C.DisableTorchFunction():
-            found = [x.variable for x in graph_behind(self.results) if hasattr(x, "variable")]
         known = set(map(id, self.inputs))
+        found = [x.variable for x in graph_behind(self.results) if type(x) is _LEAF_NODE]
         return [each for each in found if id(each) not in known]
 
     def _following(self, wanted: Sequence[bool]) -> "BridgedCall":
@@ -188,10 +188,7 @@ class BridgedCall(ForeignCall):
     def pull(self, gradients: Sequence[Value], wanted: Sequence[bool] | None) -> list[Value]:
         wanted = wanted or self.job.tracked
         call = self._following(wanted)
-        with ExitStack() as stack:
-            stack.enter_context(Scope(False))
-            if call.job.device != "cpu":
-                stack.enter_context(on_cupys_stream(call.job.device))
+        with Scope(False), on_cupys_stream(call.job.device):
             try:
                 return call._pull(gradients, wanted)
             except Exception as error:
@@ -233,9 +230,7 @@ class BridgedCall(ForeignCall):
         call.cls, call.site = class_named(plan.name, self.cls._is_harmless), self.site
         call.job = Job(plan, [*job.tracked, *[True] * len(seeds)], job.parameters, job.device)
         call.values, call.training = [*self.values, *map(raw, seeds)], state.training
-        with ExitStack() as stack:
-            if job.device != "cpu":
-                stack.enter_context(on_cupys_stream(job.device))
+        with on_cupys_stream(job.device):
             outputs = call._run(True, lambda x: plan.from_results(first.results, x), first.inputs)
         call.draws = first.draws
         histories = (*parents, *[getattr(seed, "_node", None) for seed in seeds])
@@ -272,7 +267,10 @@ def _as_it_was(job: Job, values: list[Value]) -> Iterator[None]:
 
 
 @lru_cache(maxsize=4096)
-def class_named(name: str, is_harmless: bool) -> type[Custom]:
+def class_named(name: str, is_harmless: bool, is_elementwise: bool = False) -> type[Custom]:
     """Tapes and graphs name a custom op after its class."""
     settings = {"_call_type": BridgedCall, "_is_harmless": is_harmless, "__module__": __name__}
-    return type(name, (Custom,), settings)
+    cls: type[Custom] = type(name, (Custom,), settings)
+    for op in cls._ops.values() if is_elementwise else ():
+        op.kind, op.carries_mask = Kind.ELEMENTWISE, True  # so that `np.where` hides its NaNs
+    return cls

@@ -19,9 +19,11 @@ from workbench.core.protocols import store
 from workbench.core.shadows import EXITS, note_exit
 from workbench.core.trees import leaves, map_leaves
 from workbench.core.versions import snapshot
+from workbench.custom.base import Custom
 from workbench.custom.foreign import note_repeated_draws
 from workbench.graph.floats import pinned
 from workbench_torch.arguments import Slot, Template, filled, slot
+from workbench_torch.aten import is_pointwise
 from workbench_torch.calling.calls import BridgedCall, Job, class_named
 from workbench_torch.calling.parameters import array_for, parameters_named_by
 from workbench_torch.calling.plans import Layout, Plan, UsersPlan
@@ -68,7 +70,8 @@ class BridgedFunction:
     def __init__(self, function: Callable[..., Any], name: str, is_users: bool) -> None:
         self._function, self._is_users = function, is_users
         self.__name__, self.__doc__ = name, function.__doc__
-        # Those found so far. Each call also looks for itself, in the graph that Torch has made.
+        self._is_pointwise = not is_users and is_pointwise(name.rpartition(".")[2])
+        # These give names. Each call finds its own parameters, in the graph that Torch has made.
         self._parameters = parameters_named_by(function) if is_users else {}
 
     def __repr__(self) -> str:
@@ -76,13 +79,19 @@ class BridgedFunction:
 
     def __call__(self, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
         operands = _Operands()
-        if kwargs:
-            kwargs = map_leaves(operands.slot_for, self._translated(kwargs))
-        args = map_leaves(operands.slot_for, args)
+        taken = []
+        for each in args:
+            is_leaf = type(each) is Array or type(each) in _PLAIN
+            taken.append(
+                operands.slot_for(each) if is_leaf else map_leaves(operands.slot_for, each)
+            )
+        for key, each in self._translated(kwargs).items() if kwargs else ():
+            if type(each) not in _PLAIN:
+                kwargs[key] = map_leaves(operands.slot_for, each)
         if not (operands or self._is_users):
             kwargs = _for_a_constructor(kwargs, out)
         kind = UsersPlan if self._is_users or operands.has_users_objects else Plan
-        plan = kind(self._function, self.__name__, Template(args, kwargs), len(operands))
+        plan = kind(self._function, self.__name__, Template(taken, kwargs), len(operands))
 
         if not active_traces:
             outputs, layout = self._eagerly(plan, operands)
@@ -97,6 +106,11 @@ class BridgedFunction:
         returned = layout.returned
         result = outputs[returned.index] if type(returned) is Slot else filled(returned, outputs)
         return result if out is None else self._stored(out, result)
+
+    def _class_for(self, plan: Plan) -> type[Custom]:
+        # With several operands Torch undoes broadcasting before a mask could be applied.
+        is_elementwise = self._is_pointwise and plan.count == 1 and not plan.is_users
+        return class_named(plan.name, not plan.is_users, is_elementwise)
 
     def _translated(self, kwargs: dict[str, Any]) -> dict[str, Any]:
         if not self._is_users:
@@ -123,7 +137,7 @@ class BridgedFunction:
         if not usual:
             if any(isinstance(each, Array) for each in operands):
                 values = on_one_device(operands, values)
-            device = devices.device_of(values[0])
+            device = _device_among(values)
             parents = parents if recording is None else usable(parents, recording)
         elif not operands and not plan.is_users:
             device = _device_asked_of(plan)
@@ -131,13 +145,9 @@ class BridgedFunction:
         if with_graph and not usual:  # backward reads them later, and their owner may write
             values = [x if isinstance(y, Array) else snapshot(x) for x, y in zip(values, operands)]  # noqa: B905
 
-        job = Job(plan, [each is not None for each in parents], {}, device)
-        call = BridgedCall()
-        frame = _getframe(2)
-        call.cls, call.site = (
-            class_named(plan.name, not plan.is_users),
-            (frame.f_code, frame.f_lasti),
-        )
+        job = Job(plan, [*map(bool, parents)], {}, device)
+        call, frame = BridgedCall(), _getframe(2)
+        call.cls, call.site = self._class_for(plan), (frame.f_code, frame.f_lasti)
         call.training = state.training
         call.has_parameters = bool(self._parameters)
         outputs = call.run(job, values, with_graph)
@@ -153,16 +163,21 @@ class BridgedFunction:
             note_exit(EXITS["call"], each)
         lost = None
         if recording is None:
-            trained = [array_for(*each)._node for each in self._parameters.items()]
-            lost = unrecorded([*parents, *trained])
+            for tensor, name in self._parameters.items():
+                if tensor.requires_grad:
+                    parents += (array_for(tensor, name)._node,)
+                    break
+            lost = unrecorded(parents)
         return [Array.wrap(x, lost if x.dtype.kind in "fc" else None) for x in outputs], call.layout
 
     def _with_parameters(self, call: BridgedCall, parents: tuple[Any, ...]) -> tuple[Any, ...]:
         """Make the parameters that the call turned out to use its further operands."""
         for tensor in call.other_parameters():
-            if tensor not in self._parameters:
-                self._parameters = {tensor: "parameter"} | parameters_named_by(self._function)
-            array = array_for(tensor, self._parameters[tensor])
+            name = self._parameters.get(tensor)
+            if name is None:
+                self._parameters = parameters_named_by(self._function)
+                name = self._parameters.get(tensor, "parameter")
+            array = array_for(tensor, name)
             call.add_parameter(tensor, array._value)
             parents += (array._node,)
         return parents
@@ -186,13 +201,13 @@ class BridgedFunction:
         arrays = [x if isinstance(x, Array) else Array.wrap(trace.lift(x)) for x in operands]
         parameters = {}
         if plan.is_users:
-            self._parameters |= parameters_named_by(self._function)
+            self._parameters = parameters_named_by(self._function)
             arguments = leaves((plan.template.args, plan.template.kwargs))
             given = [x for x in arguments if isinstance(x, Tensor) and x.requires_grad]
             for tensor, name in (dict.fromkeys(given, "parameter") | self._parameters).items():
                 parameters[len(arrays)] = tensor
                 arrays.append(array_for(tensor, name))
-        device = arrays[0].device if arrays else _device_asked_of(plan)
+        device = _device_among([x._value for x in arrays]) if arrays else _device_asked_of(plan)
         arrays = arrays or [Array.wrap(trace.lift(np.zeros((), bool)))]
         # A loop's state may be a constant in the step that is traced, and not in the next.
         may_change = plan.is_users and trace.parent is not None
@@ -201,7 +216,7 @@ class BridgedFunction:
             or (may_change and x.dtype.kind in "fc" and not trace.lift(x).is_static)
             for x in arrays
         ]
-        instance = object.__new__(class_named(plan.name, not plan.is_users))
+        instance = object.__new__(self._class_for(plan))
         job = vars(instance)["job"] = Job(plan, tracked, parameters, device)
 
         before = torch.get_rng_state().numpy().tobytes()
@@ -256,10 +271,16 @@ def _device_asked_of(plan: Plan) -> str:
     return devices.resolve("gpu" if device.index is None else f"gpu:{device.index}")
 
 
+def _device_among(values: list[Value]) -> str:
+    """A scalar on the host goes with any device."""
+    return next((name for name in map(devices.device_of, values) if name != "cpu"), "cpu")
+
+
 def _unshared(output: Value, operands: list[Value]) -> Value:
     """A view of a plain array would change along with it."""
-    plain = (each for each in operands if not isinstance(each, Array))
-    shares = output.ndim and any(
-        type(each) is type(output) and np.may_share_memory(output, each) for each in plain
-    )
-    return output.copy() if shares else output
+    plain = [each for each in operands if not isinstance(each, Array)]
+    if devices.on_gpu(output):
+        may_share = any(map(devices.on_gpu, plain))
+    else:
+        may_share = any(np.may_share_memory(output, x) for x in plain if type(x) is np.ndarray)
+    return output.copy() if may_share else output

@@ -1,20 +1,29 @@
 """Copy on write for the user's own Torch code, of which nothing is known before it runs."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from workbench_torch.writes import written_by
+from workbench_torch.writes import may_write, written_by
 
 # These hand the memory to code that cannot be watched.
 _EXPORTS = frozenset({"numpy", "__array__", "__dlpack__", "untyped_storage", "storage"})
 
 
-def storage_id(tensor: Tensor) -> int:
-    return tensor.untyped_storage()._cdata if tensor.layout is torch.strided else 0
+@lru_cache(maxsize=4096)
+def _only_reads(function: Callable[..., Any]) -> bool:
+    return not may_write(function) and getattr(function, "__name__", "") not in _EXPORTS
+
+
+def is_borrowed(tensor: Tensor) -> bool:
+    """Whether it is on the memory of a workbench array."""
+    return tensor.layout is torch.strided and getattr(
+        tensor.untyped_storage(), "is_borrowed", False
+    )
 
 
 def move_to_own_memory(tensor: Tensor) -> None:
@@ -40,6 +49,8 @@ class CopyOnWrite(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable[..., Any], _types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
+        if not kwargs and _only_reads(func):
+            return func(*args)
         kwargs = kwargs or {}
         for tensor in written_by(func, args, kwargs):
             self._before_write(tensor, self.written)
@@ -50,8 +61,8 @@ class CopyOnWrite(TorchFunctionMode):
     def _before_write(self, tensor: Any, noted: set[int]) -> None:
         if not isinstance(tensor, Tensor) or tensor.layout is not torch.strided:
             return
-        if getattr(tensor.untyped_storage(), "is_borrowed", False):
+        if is_borrowed(tensor):
             move_to_own_memory(tensor)
-        if (at := self._positions.get(storage_id(tensor))) is not None:
+        if (at := self._positions.get(tensor.untyped_storage()._cdata)) is not None:
             self.moved.add(at)
             noted.add(at)

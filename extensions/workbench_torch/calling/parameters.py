@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.autograd.graph import get_gradient_edge
 from torch.utils.weak import WeakIdKeyDictionary
 
 from workbench.cached.guards import cell_contents
@@ -46,19 +47,11 @@ class _ParameterVariable(Variable):
         if tensor is None or grad is None:
             return
         value = getattr(grad._value, "concrete", grad._value)
-        with Scope(False), torch.no_grad():
-            if devices.on_gpu(value):
-                with on_cupys_stream(devices.device_of(value)):
-                    _accumulate(tensor, as_tensor(value))
+        with Scope(False), torch.no_grad(), on_cupys_stream(devices.device_of(value)):
+            if tensor.grad is None:
+                tensor.grad = torch.empty_like(tensor).copy_(as_tensor(value))
             else:
-                _accumulate(tensor, as_tensor(value))
-
-
-def _accumulate(parameter: Tensor, share: Tensor) -> None:
-    if parameter.grad is None:
-        parameter.grad = torch.empty_like(parameter).copy_(share)
-    else:
-        parameter.grad += share
+                tensor.grad += as_tensor(value)
 
 
 class ParameterArray(Array):
@@ -96,6 +89,10 @@ class ParameterArray(Array):
         self._follow()
         if not is_for_a_held_tape():
             return self._live
+        with on_cupys_stream(devices.device_of(self._live)):  # after the optimizer's kernels
+            return self._as_it_is_now()
+
+    def _as_it_is_now(self) -> Value:
         copy = self._copy and self._copy()
         if copy is None or not same_bits(self._live, copy):
             if copy is not None:
@@ -154,16 +151,16 @@ def _named_by(code: Any) -> Iterator[tuple[str, Any]]:
         yield from ((name, each) for each in leaves(tree))
 
 
-def graph_behind(results: Iterable[Tensor]) -> Iterator[Any]:
+def graph_behind(results: Iterable[Tensor]) -> list[Any]:
     """The nodes of Torch's graph that lead to some tensors."""
-    unseen = [torch.autograd.graph._get_grad_fn_or_grad_acc(x) for x in results if x.requires_grad]
-    seen = set(unseen)
-    while unseen:
-        yield (node := unseen.pop())
+    found = [x.grad_fn or get_gradient_edge(x).node for x in results if x.requires_grad]
+    seen = set(found)
+    for node in found:  # which grows on the way
         for parent, _output in node.next_functions:
             if parent is not None and parent not in seen:
                 seen.add(parent)
-                unseen.append(parent)
+                found.append(parent)
+    return found
 
 
 class SavedAsTheyWere(torch.autograd.graph.saved_tensors_hooks):

@@ -10,11 +10,12 @@ from torch import Tensor
 from workbench.core.errors import UnsupportedError
 from workbench.core.trees import map_leaves
 from workbench_torch.arguments import Slot, Template
-from workbench_torch.calling.guard import CopyOnWrite, move_to_own_memory, storage_id
+from workbench_torch.calling.guard import CopyOnWrite, is_borrowed, move_to_own_memory
 from workbench_torch.tensors import vjp
 from workbench_torch.writes import written_by
 
 _HOLD_NO_TENSOR = (bool, int, float, complex, str, torch.dtype, torch.device)
+_SCRIPTED = (torch.jit.ScriptModule, torch.jit.ScriptFunction)
 # The same memory under a new node, which Torch allows to be written to although a leaf is not.
 _alias = torch.ops.aten._unsafe_view.default._op
 
@@ -96,19 +97,19 @@ class UsersPlan(Plan):
     is_users = True
 
     def evaluate(self, operands: list[Tensor]) -> tuple[list[Tensor], Layout]:
-        given = [
-            _alias(x, x.shape) if x.requires_grad else x.detach() for x in operands[: self.count]
-        ]
-        guard, versions = CopyOnWrite(given), [each._version for each in given]
-        if isinstance(self.function, torch.jit.ScriptModule | torch.jit.ScriptFunction):
-            for at, each in enumerate(given):  # no guard sees inside those
+        given = []
+        for each in operands[: self.count]:
+            given.append(_alias(each, each.shape) if each.requires_grad else each)
+        guard = CopyOnWrite(given)
+        if isinstance(self.function, _SCRIPTED):  # no guard sees inside those
+            for at, each in enumerate(given):
                 move_to_own_memory(each)
                 guard.moved.add(at)
         args, kwargs = self.template.filled(given)
         with guard:
             returned = self.function(*args, **kwargs)
         for at, each in enumerate(given):
-            if each._version != versions[at]:
+            if each._version:
                 if at not in guard.moved:
                     raise self._unforeseen_write()
                 guard.written.add(at)
@@ -117,9 +118,8 @@ class UsersPlan(Plan):
         else:
             outputs, layout = self._laid_out(returned, given, sorted(guard.written))
         del returned
-        borrowed = {storage_id(x) for at, x in enumerate(given) if at not in guard.moved}
         for at in range(len(outputs)):
-            if storage_id(outputs[at]) not in borrowed and not _is_alone(outputs, at):
+            if not (_is_alone(outputs, at) or is_borrowed(outputs[at])):
                 outputs[at] = outputs[at].clone()
         return outputs, layout
 

@@ -6,9 +6,10 @@ from torch import Tensor
 
 from workbench.core.shadows import DETACH, EXITS, cast_shadow, note_exit
 from workbench_torch.recording.functions import Function
-from workbench_torch.recording.nodes import Inputs, NodeMaker, has_entries
+from workbench_torch.recording.nodes import Inputs, NodeMaker
 from workbench_torch.recording.ops import RecordedCall
 from workbench_torch.recording.sources import copy_of
+from workbench_torch.tensors import has_entries
 
 
 def note_cuts(

@@ -9,7 +9,9 @@ import torch
 
 from workbench.core.op import OPS, Kind, Op
 from workbench.core.shadows import BRANCH, DETACH, EXITS
+from workbench_torch.aten import is_pointwise, tags_of
 from workbench_torch.recording.ops import TorchOp
+from workbench_torch.writes import may_write
 
 # These read no entries, so that they need not be looked at.
 _QUERIES = """
@@ -46,6 +48,9 @@ _SAME_RULES = """
     add sub mul div neg pow exp log log1p expm1 sqrt square reciprocal sin cos tan sinh cosh tanh
     asin acos atan sigmoid relu matmul
 """
+_FORMULAS = {
+    "linear": ("{g} @ {x1}", "{g}ᵀ @ {x0}, over the whole batch", "{g}, summed over the batch")
+}
 _OPERATORS = "add sub mul div truediv pow matmul"
 
 
@@ -59,6 +64,7 @@ class Function:
         "is_autograd",
         "is_query",
         "may_draw",
+        "may_write",
         "op",
         "plain_op",
         "takes_numbers",
@@ -83,28 +89,17 @@ class Function:
 
         plain = name.removesuffix("_").replace("truediv", "div")
         kind = Kind.MOVEMENT if plain in _MOVEMENTS.split() else Kind.OTHER
-        kind = Kind.ELEMENTWISE if _is_pointwise(plain) and kind is Kind.OTHER else kind
+        kind = Kind.ELEMENTWISE if is_pointwise(plain) and kind is Kind.OTHER else kind
         numpy_name = _NUMPY_NAMES.get(plain, plain)
         like = OPS.get(numpy_name) if plain in _SAME_RULES.split() else None
-        self.op = TorchOp(name, kind, numpy_name)
+        self.op = TorchOp(name, kind, numpy_name, formulas=_FORMULAS.get(name, ()))
         self.plain_op = TorchOp(name, kind, numpy_name, like)
         # ATen says which of its ops draw. Of a function in Python nothing is known.
-        tags = _tags_of(plain) if not inspect.isfunction(function) else set()
-        self.may_draw = not tags or torch.Tag.nondeterministic_seeded in tags | _tags_of(name)
+        tags = tags_of(plain) if not inspect.isfunction(function) else set()
+        self.may_draw = not tags or torch.Tag.nondeterministic_seeded in tags | tags_of(name)
+        self.may_write = not isinstance(function, type) and may_write(function)
         self.arity = len(like.rules) if like else -1
         self.takes_numbers = self.arity == 2 or plain in ("rsub", "rdiv", "rpow")
-
-
-def _tags_of(name: str) -> set[Any]:
-    """Those of all the overloads of ATen's op of this name."""
-    operator = getattr(torch.ops.aten, name, None) if name.isidentifier() else None
-    overloads = operator.overloads() if hasattr(operator, "overloads") else ()  # type: ignore[union-attr]
-    return {tag for each in overloads for tag in getattr(operator, each).tags}
-
-
-def _is_pointwise(name: str) -> bool:
-    tags = _tags_of(name[1:] if name in ("rdiv", "rpow") else name)
-    return torch.Tag.pointwise in tags and name not in ("max", "min")  # those also reduce
 
 
 function_of = lru_cache(maxsize=4096)(Function)

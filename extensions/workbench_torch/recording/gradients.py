@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -30,6 +30,10 @@ Found = dict[Node, Value]
 next_in_graph = torch._C._autograd._get_sequence_nr  # counts Torch's nodes on a thread
 
 
+class _InnerUse(NamedTuple):
+    node: Node
+
+
 class Gradients:
     """The hooks of one tape. They refer to its log, and so do not hold the tape."""
 
@@ -40,7 +44,7 @@ class Gradients:
         self._passes: dict[int, dict[Any, Value]] = {}  # those under way, by Torch's number
         self._lock = threading.Lock()
         self.is_deaf = False
-        self.passes_ended = 0
+        self.has_ended_a_pass = False  # since parameters were last checked for updates
         self.bypasses = Bypasses()
         # What Torch code outside the blocks may have gone on from, and whether any has run.
         self._exposed: set[Node] = set()
@@ -63,6 +67,7 @@ class Gradients:
             self._exposed = set(end_block())
 
     def _note_gap(self) -> None:
+        """A backward from several heads counts too, for Torch makes a node that joins them."""
         elsewhere = self._thread != threading.get_ident()
         self._has_gaps |= self._left_at is not None and (
             elsewhere or next_in_graph() != self._left_at
@@ -87,6 +92,29 @@ class Gradients:
         if (g := gradients[output]) is not None and not self.is_deaf:
             self._note(node, g if part_of is None else part_of(g))
 
+    def watch_inner_uses(self, tensors: list[Tensor], nodes: list[Node]) -> None:
+        """An op may compute one result from another, as an LSTM cell does `h` from `c`.
+
+        That share is heard with the rest, but on the tape it is inside the op, and is taken off.
+        """
+        results = {(x.grad_fn, x.output_nr): node for x, node in zip(tensors, nodes, strict=True)}
+        unseen: list[Any] = list({grad_fn for grad_fn, _output in results})
+        first, seen = min(each._sequence_nr() for each in unseen), set(unseen)
+        while unseen:
+            user = unseen.pop()
+            for at, (source, output) in enumerate(user.next_functions):
+                if (node := results.get((source, output))) is not None:
+                    hear = partial(self._hear_inner_use, node, at)
+                    self._handles.append((node, user.register_hook(hear)))
+                is_inside = source is not None and first < source._sequence_nr() < next_in_graph()
+                if is_inside and source not in seen:
+                    seen.add(source)
+                    unseen.append(source)
+
+    def _hear_inner_use(self, node: Node, at: int, shares: Sequence[Any], _given: Any) -> None:
+        if shares[at] is not None and not self.is_deaf:
+            self._note(_InnerUse(node), shares[at])
+
     def watch_leaf(self, tensor: Tensor, variable: Variable) -> None:
         def hear(g: Tensor | None) -> None:
             # A parameter also takes part in passes that have nothing to do with this tape.
@@ -107,14 +135,17 @@ class Gradients:
         self._passes.clear()
         self.bypasses, self._exposed = Bypasses(), set()
 
-    def _note(self, target: Node | Variable, g: Tensor) -> None:
+    def _note(self, target: Node | Variable | _InnerUse, g: Tensor) -> None:
         number = torch._C._current_graph_task_id()
         found = self._passes.get(number)
         if found is None:
             with self._lock:  # each device has a thread of its own
                 if (found := self._passes.get(number)) is None:
                     found = self._begin(number)
-        value = on_host(g)
+        try:
+            value = on_host(g)
+        except RuntimeError:  # a whole batch of gradients under `vmap`, which has no entries
+            return
         value = np.asarray(public_gradient(value)) if g.is_complex() else value.copy()
         earlier = found.get(target)
         found[target] = value if earlier is None else earlier + value
@@ -126,9 +157,14 @@ class Gradients:
         torch.autograd.Variable._execution_engine.queue_callback(lambda: self._end(number))
         return found
 
+    @np.errstate(all="ignore")
     def _end(self, number: int) -> None:
         heard = self._passes.pop(number, {})
         held, self._held = self._held, None
+        for use in [each for each in heard if type(each) is _InnerUse and each.node in heard]:
+            total = heard.pop(use.node)
+            if not np.array_equal(total, heard[use], equal_nan=True):
+                heard[use.node] = total - heard[use]
         self.bypasses.complete(heard)
         kept = {x: g for x, g in heard.items() if type(x) is Node and x.holder is not None}
         if not kept:
@@ -146,7 +182,7 @@ class Gradients:
         seeds = [(node, g) for node, g in kept.items() if node not in read]
         if self._has_gaps:
             seeds = _from_outside(kept, self._exposed & read) + seeds
-        self.passes_ended += 1
+        self.has_ended_a_pass = True
         keep_for_inspection(kept, of_leaves, seeds, spent=True)  # type: ignore[arg-type]
         self._tell_monitor(kept, of_leaves)
         del held

@@ -46,6 +46,8 @@ def recorded_grad(nodes: NodeMaker, args: Any, kwargs: Any) -> Any:
         found = torch.autograd.grad(*args, **kwargs)
     finally:
         nodes.gradients.is_deaf = False
+    if not nodes.concern_the_tape(leaves(found)):
+        return found
     heads, inputs = args
     seeds = leaves([kwargs.get("grad_outputs")])
     made: list[Node | None] = [None] * len(found)

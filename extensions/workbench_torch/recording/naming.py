@@ -13,11 +13,11 @@ from workbench.core.sites import is_library
 _MOST_ITEMS = 256  # a longer list is not searched
 
 
-def label_of(module: nn.Module, around: Sequence[nn.Module]) -> str:
+def label_of(module: nn.Module, caller: nn.Module | None) -> str:
     """Its attribute in the module that calls it. A position in a list says less than its class."""
-    for name, child in around[-1]._modules.items() if around else ():
-        if child is module and not name.isdigit():
-            return name
+    for path, each in caller.named_modules() if caller is not None else ():
+        if each is module and path and not (name := path.rpartition(".")[2]).isdigit():
+            return str(name)
     return type(module).__name__
 
 

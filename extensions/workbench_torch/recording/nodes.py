@@ -12,7 +12,7 @@ from workbench.core.array import Array, history_of
 from workbench.core.dispatch import Outputs, Parents, wrap_outputs
 from workbench.core.memory import bytes_in
 from workbench.core.modes import active_traces, state
-from workbench.core.node import Node
+from workbench.core.node import Node, new_leaf
 from workbench.core.op import Op, Value
 from workbench.core.protocols import one_call
 from workbench.core.recording import Recording
@@ -20,7 +20,7 @@ from workbench_torch.recording.gradients import Gradients, next_in_graph
 from workbench_torch.recording.ops import RecordedCall, UnseenOp, Why
 from workbench_torch.recording.sources import Sources, copy_of
 from workbench_torch.recording.views import TAKE_AGAIN, WRITE_BACK, Overlap, Root, Window
-from workbench_torch.tensors import on_host
+from workbench_torch.tensors import has_entries, on_host
 
 _USERS_DEPTH = 5  # where on the stack a direct call of a Torch function is
 
@@ -53,12 +53,13 @@ class NodeMaker:
     def is_new(self, tensor: Tensor) -> bool:
         """Whether Torch has a node for it, and the tape has none yet."""
         grad_fn = tensor.grad_fn
-        if grad_fn is None or not has_entries(tensor):
+        if grad_fn is None or self.sources.node_at(grad_fn, tensor.output_nr) is not None:
             return False
-        return self.sources.node_at(grad_fn, tensor.output_nr) is None
+        return has_entries(tensor)
 
     def look_up(self, operands: list[Any], call: RecordedCall) -> Inputs:
-        self.sources.notice_updates()
+        if self.gradients.has_ended_a_pass:
+            self.sources.notice_updates()
         values, parents, forms = [], [], call.forms
         for each in operands:
             if isinstance(each, Tensor):
@@ -110,6 +111,7 @@ class NodeMaker:
                 nbytes + bytes_in(tuple(copies)),
             )
             nodes = list(map(history_of, one_call(self._record_several, op.name)(*entry)))
+            self.gradients.watch_inner_uses(outputs, nodes)
         for at, tensor in enumerate(outputs):
             if not unseen_by_torch or id(tensor) not in unseen_by_torch:
                 self.follow(tensor, nodes[at])
@@ -145,10 +147,12 @@ class NodeMaker:
             if (overlap := Overlap(root.window, Window.of(tensor))).is_inside():
                 call = RecordedCall.of(overlap.part_of, tensor, [True])
                 inputs = Inputs([root.node.value], (root.node,))
-                return self.add(TAKE_AGAIN, call, inputs, [tensor])[0]
+                return self._add_in_passing(TAKE_AGAIN, call, inputs, tensor)
         if grad_fn._sequence_nr() >= self._began_at:
             return self.add_unseen(tensor, grad_fn.name())
-        leaf = self.sources.input_from_before(tensor, self.recording, self.modules)
+        # A result of code before the block. The tape's picture of the gradient ends there.
+        leaf = new_leaf(on_host(tensor), *self.recording.site(0))
+        leaf.name = self.sources.name_of(tensor, self.modules) or "input"
         self.follow(tensor, leaf)
         return leaf
 
@@ -192,13 +196,11 @@ class NodeMaker:
             f"`{name}` ran where the recording could not see it, as TorchScript and torch.func "
             "do, so it cannot be stepped through or replayed. Each node's .grad is still Torch's."
         )
-        return self.add(UnseenOp(name), why, Inputs([*found.values()], (*found,)), [tensor])[0]
+        inputs = Inputs([*found.values()], (*found,))
+        return self._add_in_passing(UnseenOp(name), why, inputs, tensor)
 
-
-def has_entries(tensor: Tensor) -> bool:
-    """Whether it is an array of numbers that can be copied to the host."""
-    if type(tensor) is not Tensor and type(tensor) is not nn.Parameter:
-        wraps_others = torch._C._dispatch_keys(tensor).has(torch._C.DispatchKey.Python)
-        if wraps_others or nn.parameter.is_lazy(tensor):
-            return False
-    return not (tensor.is_meta or tensor.is_nested or tensor.is_quantized or tensor.is_mkldnn)
+    def _add_in_passing(self, op: Op, call: Any, inputs: Inputs, tensor: Tensor) -> Node:
+        """The line that is running only reads this tensor, so what it assigns is not its name."""
+        (node,) = self.add(op, call, inputs, [tensor])
+        node.name = self.sources.name_of(tensor, self.modules) or op.name
+        return node

@@ -17,7 +17,7 @@ from workbench.core.errors import GraphError
 from workbench.core.modes import Scope
 from workbench.core.op import Kind, Op, Value
 from workbench.core.trees import leaves
-from workbench_torch.arguments import Slot, Template
+from workbench_torch.arguments import Template, in_order
 from workbench_torch.chance import Draws, drawing_again
 from workbench_torch.recording.details import detail_of
 from workbench_torch.tensors import as_tensor, on_host, vjp
@@ -50,7 +50,7 @@ class RecordedCall:
     @classmethod
     def of(cls, function: Callable[..., Any], like: Tensor, tracked: list[bool]) -> "RecordedCall":
         """A call of one of our own functions, on tensors that are `like` another."""
-        call = cls(function, Template(tuple(map(Slot, range(len(tracked)))), {}), [])
+        call = cls(function, in_order(len(tracked)), [])
         call.forms = [(like.dtype, like.device, like.layout, each) for each in tracked]
         return call
 
@@ -160,7 +160,7 @@ def _tracked_shares(
         return [torch.zeros_like(x) if y is None else y for x, y in zip(inputs, shares)]  # noqa: B905
 
     seeds = [public_gradient(gradients[at]) for at in given]
-    derived = RecordedCall(backward, Template(tuple(map(Slot, range(count + len(seeds)))), {}), [])
+    derived = RecordedCall(backward, in_order(count + len(seeds)), [])
     derived.picks = range(len(positions))
     dtypes = [as_tensor(np.asarray(raw(seed))).dtype for seed in seeds]
     derived.forms = [*call.forms, *[(x, torch.device("cpu"), torch.strided, True) for x in dtypes]]
@@ -179,8 +179,10 @@ class TorchOp(Op):
         numpy_name: str | None = None,
         like: Op | None = None,
         is_impure: bool = False,
+        formulas: tuple[str, ...] = (),
     ) -> None:
         super().__init__(name, _forward, joint=_rule, kind=kind, is_impure=is_impure, listed=False)
+        self.formulas = formulas  # with {x0} and {x1} for the first two operands
         self.numpy_name, self.like = numpy_name or name, like
 
 

@@ -9,9 +9,11 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode, redispatch_function
 
+from workbench.core.array import Array
 from workbench.core.modes import state
 from workbench.core.sites import Label, shown_frames
 from workbench.core.trees import Path
+from workbench.inspect.index import name_of
 from workbench_torch.arguments import take_out
 from workbench_torch.chance import LatestDraws
 from workbench_torch.recording.cuts import note_cuts
@@ -30,6 +32,7 @@ class Recorder(TorchFunctionMode):
     def __init__(self, nodes: NodeMaker) -> None:
         self._nodes, self._recording = nodes, nodes.recording
         self._draws = LatestDraws()
+        self._labels: dict[tuple[int, int], tuple[str, object, object]] = {}
         self._is_busy = False  # inside a call that is recorded as a whole, or not at all
         self._is_opening = False
         self._opened_frame: FrameType | None = None
@@ -76,14 +79,17 @@ class Recorder(TorchFunctionMode):
         draws = self._draws.ahead(kwargs.get("generator")) if function.may_draw else ()
         call = RecordedCall(repeat, template, draws)
         inputs = nodes.look_up(operands, call)
-        written = written_by(run, args, kwargs) if run is repeat else []
-        written = written and tensors_in(written)
-        root_of = nodes.sources.root_of
-        roots = written and {id(x): root_of(x) for x in written if x._base is not None}
+        written: list[Tensor] = []
+        roots = {}
+        if function.may_write or "out" in kwargs:
+            written = tensors_in(written_by(repeat, args, kwargs))
+            roots = {id(x): nodes.sources.root_of(x) for x in written if x._base is not None}
 
         returned = run(*args, **kwargs)
 
-        is_plain = len(operands) == function.arity == len(args) and kwargs.keys() <= {"inplace"}
+        is_plain = len(operands) == function.arity == len(args) and (
+            not kwargs or [*kwargs] == ["inplace"]
+        )
         op = function.plain_op if is_plain else function.op
         if type(returned) is Tensor and not written and nodes.is_new(returned):
             nodes.add(op, call, inputs, [returned])
@@ -97,9 +103,9 @@ class Recorder(TorchFunctionMode):
         tracked = {at: each for at, each in picks.values() if nodes.is_new(each)}
         if tracked:
             call.picks = list(tracked)
-            made = nodes.add(op, call, inputs, list(tracked.values()), unseen_by_torch=roots or ())
+            made = nodes.add(op, call, inputs, list(tracked.values()), unseen_by_torch=roots)
             for tensor, node in zip(tracked.values(), made, strict=True):
-                if roots and id(tensor) in roots:
+                if id(tensor) in roots:
                     position = next(at for at, each in enumerate(operands) if each is tensor)
                     nodes.write_back(tensor, node, position, roots[id(tensor)])
         given = set(map(id, operands))
@@ -125,9 +131,13 @@ class Recorder(TorchFunctionMode):
         self._is_opening, self._opened_frame, shown_frames[frame] = False, frame, None
 
     def enter_module(self, module: nn.Module) -> Label:
-        label = Label(label_of(module, self._nodes.modules))
-        self._nodes.modules.append(module)
-        return label
+        modules = self._nodes.modules
+        caller = modules[-1] if modules else None
+        if (known := self._labels.get(key := (id(module), id(caller)))) is None:
+            # With the modules themselves, so that their ids stay theirs.
+            known = self._labels[key] = label_of(module, caller), module, caller
+        modules.append(module)
+        return Label(known[0])
 
     def leave_module(self, label: Label, returned: Any) -> None:
         self._nodes.modules.pop()
@@ -138,6 +148,9 @@ class Recorder(TorchFunctionMode):
         if isinstance(returned, Tensor):
             if (node := self._nodes.sources.recorded_node(returned)) is not None:
                 label.outputs[node.order] = path
+                # Only now is it known which op of a container takes the caller's name.
+                if state.monitor is not None and node.value is not None and (name := name_of(node)):
+                    state.monitor.marked(Array.wrap(node.value, node), name)
         elif isinstance(returned, tuple | list):
             for at, each in enumerate(returned):
                 self._note_outputs(label, each, (*path, at))

@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from workbench.core.memory import Log
-from workbench.core.node import Leaf, Node, new_leaf
+from workbench.core.node import Leaf, Node
 from workbench.core.op import Value
 from workbench.core.recording import Recording
 from workbench.core.shadows import EXITS, note_exit
@@ -33,14 +34,21 @@ def copy_of(tensor: Tensor, earlier: Value = None) -> Value:
     return value.copy("K")
 
 
+class _Parameter(Variable):
+    __slots__ = ()
+
+    is_parameter = True  # a picture may leave it inside its module's box
+
+
 class _Known:
     """A tensor that has no `grad_fn` to carry a mark."""
 
-    __slots__ = ("is_cut_off", "leaf", "tensor", "value")
+    __slots__ = ("is_cut_off", "is_unnamed", "leaf", "tensor", "value")
 
     tensor: "weakref.ref[Tensor]"
     value: "weakref.ref[Any]"  # weak, so that the memory limit can release it
     leaf: Leaf | None
+    is_unnamed: bool
     is_cut_off: bool  # a constant that was computed from recorded values
 
 
@@ -50,7 +58,6 @@ class Sources:
         self._known: dict[int, _Known] = {}
         self._results: list[tuple[weakref.ref[Tensor], Node]] = []
         self._prune_at = 1024
-        self._passes_seen = 0
         self._names = TensorNames()
         # Set once a result could be changed without Torch counting it, as through `.data`.
         self.versions_may_lie = False
@@ -121,17 +128,12 @@ class Sources:
         else:
             self._set_root(base, Root(node, window))
 
-    def input_from_before(
-        self, tensor: Tensor, recording: Recording, modules: Sequence[nn.Module]
-    ) -> Leaf:
-        """A result of code before the block. The tape's picture of the gradient ends there."""
-        leaf = new_leaf(on_host(tensor), *recording.site(0))
-        leaf.name = self._names.name_of(tensor, modules, sys._getframe()) or "input"
-        return leaf
+    def name_of(self, tensor: Tensor, modules: Sequence[nn.Module]) -> str | None:
+        return self._names.name_of(tensor, modules, sys._getframe())
 
     # Leaves and constants are known by their identity.
 
-    def _know(self, tensor: Tensor, value: Value, leaf: Leaf | None, is_cut_off: bool) -> None:
+    def _know(self, tensor: Tensor, value: Value, leaf: Leaf | None, is_cut_off: bool) -> _Known:
         key, table, variable = id(tensor), weakref.ref(self), leaf and leaf.variable
 
         def forget(_reference: object) -> None:
@@ -142,6 +144,7 @@ class Sources:
         known = self._known[key] = _Known()
         known.tensor, known.value = weakref.ref(tensor, forget), weakref.ref(value)
         known.leaf, known.is_cut_off = leaf, is_cut_off
+        return known
 
     def is_cut_off(self, tensor: Tensor) -> bool:
         known = self._known.get(id(tensor))
@@ -167,14 +170,19 @@ class Sources:
         """The node for the present value of a parameter, or of any tensor that wants a gradient."""
         known = self._known.get(id(tensor))
         if known is not None and known.leaf is not None:
+            if known.is_unnamed and torch.is_grad_enabled():  # first seen while being initialised
+                variable: Any = known.leaf.variable
+                variable.name = self.name_of(tensor, modules) or variable.name
+                known.is_unnamed = False
             value = self._caught_up(known, tensor)
             return known.leaf, value
         if known is not None and known.is_cut_off:  # as by `x.detach().requires_grad_()`
             note_exit(EXITS["call"], known.value())
-        name = self._names.name_of(tensor, modules, sys._getframe()) or "tensor"
-        variable, value = Variable(name, "write", *recording.site(0)), copy_of(tensor)
+        name = self.name_of(tensor, modules)
+        kind = _Parameter if isinstance(tensor, nn.Parameter) else Variable
+        variable, value = kind(name or "tensor", "write", *recording.site(0)), copy_of(tensor)
         leaf = variable.leaf(value)
-        self._know(tensor, value, leaf, False)
+        self._know(tensor, value, leaf, False).is_unnamed = name is None
         self._gradients.watch_leaf(tensor, variable)
         return leaf, value
 
@@ -189,8 +197,7 @@ class Sources:
 
     def notice_updates(self) -> None:
         """After a backward, a change to any parameter ends a training step."""
-        if self._passes_seen != self._gradients.passes_ended:
-            self._passes_seen = self._gradients.passes_ended
-            for known in list(self._known.values()):
-                if known.leaf is not None and (tensor := known.tensor()) is not None:
-                    self._caught_up(known, tensor)
+        self._gradients.has_ended_a_pass = False
+        for known in list(self._known.values()):
+            if known.leaf is not None and (tensor := known.tensor()) is not None:
+                self._caught_up(known, tensor)

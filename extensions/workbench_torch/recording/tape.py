@@ -2,8 +2,9 @@
 
 import re
 from contextlib import ExitStack
+from typing import Any, NoReturn
 
-from workbench.core.errors import GraphError, TraceError
+from workbench.core.errors import GraphError, TraceError, UnsupportedError
 from workbench.core.modes import current_trace, state
 from workbench.core.tape import Tape
 from workbench_torch.recording.gradients import Gradients
@@ -69,6 +70,12 @@ class TorchTape(Tape):
         self._gradients.unhook()
         self._sources.forget()
         super().free()
+
+    def graph(self, _inputs: Any, _outputs: Any) -> NoReturn:
+        raise UnsupportedError(
+            "A tape of PyTorch code gives no Graph. To cache a Torch model, call "
+            "wb.torch.wrap(model) inside a cached function."
+        )
 
     @staticmethod
     def _respelled(advice: str) -> str:
