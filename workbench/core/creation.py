@@ -19,6 +19,7 @@ from workbench.core.protocols import one_call
 from workbench.core.shadows import EXITS, note_exit
 from workbench.core.sites import Call, user_frame
 from workbench.core.sparse import SparseArray, is_sparse
+from workbench.core.tape import is_tensor, torch_finder
 from workbench.core.trees import map_leaves, map_with_path, path_name
 from workbench.core.variables import Variable
 
@@ -111,6 +112,8 @@ def variables(tree: Any) -> Any:
 def mark(x: Marked, name: str) -> Marked:
     """Name `x` and keep its gradient, without cutting the graph. Returns `x`."""
     _checked(name)
+    if is_tensor(x):
+        return torch_finder().marked(x, name)  # type: ignore[no-any-return]
     node = x._node if isinstance(x, Array) else None
     if trace := current_trace():
         trace.mark(x, name)

@@ -57,6 +57,8 @@ def _times(node: Node, shown: TapeNode) -> tuple[Any, Any]:
     program = getattr(op, "program", None)
     if node.args is None or isinstance(op, CustomOp) or (program and program.has_custom_ops):
         return None, None
+    if op.is_impure and not program:  # as a `torch.autograd.Function` is
+        return None, None
     operands, parameters = parts_of(node)
     if op is GETITEM or op in IN_PLACE:  # the buffer may not have been kept, and any will do
         operands[0] = np.empty(operands[0].shape, operands[0].dtype)

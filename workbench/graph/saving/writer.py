@@ -157,6 +157,8 @@ class Writer:
 
     def _custom(self, setup: CustomSetup, depth: int) -> dict[str, Any]:
         cls, settings, supplied = type(setup.instance), {}, {}
+        if cls._call_type.is_foreign:
+            raise GraphFileError(f"it calls PyTorch ({cls.__name__}), whose code no file can hold.")
         for name, setting in vars(setup.instance).items():
             try:
                 settings[name] = self.value(setting, depth + 1)

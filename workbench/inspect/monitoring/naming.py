@@ -58,6 +58,11 @@ class Site:
         return f"{line}:{column}"
 
 
+class Nameless(Site):
+    def name(self, _output: int, _outputs: int) -> None:
+        return None
+
+
 # By identity, since code objects are slow to hash. A site holds its code, so the id stays its own.
 _sites: dict[tuple[int, int], Site] = {}
 

@@ -10,9 +10,9 @@ from workbench.core.flow import CodeLoop, flow_of
 from workbench.core.laps import Run, invocation_of, loops_around
 from workbench.core.memory import Log, Segment
 from workbench.core.recording import Recording
-from workbench.core.sites import Call
+from workbench.core.sites import Box, Call
 from workbench.inspect.index import function_name, is_shown_as_a_call
-from workbench.inspect.monitoring.naming import Site, site_at
+from workbench.inspect.monitoring.naming import Nameless, Site, site_at
 
 # Iterations are counted only on a log that is open. Nothing is ever added to this one.
 _COUNTING = Log()
@@ -127,6 +127,8 @@ class Places:
         scope, naming = self._enter(call)
         site = site_at(call.code, offset)
         scope, _is_in_declared_loop = self._inside(scope, call, offset, None)
+        if type(call) is Box and type(call.caller) is Box:  # which of them comes last is not known
+            return Place(scope, site, Nameless(call.code, offset))
         return Place(scope, site, naming if naming and site.is_returned else site)
 
     def _enter(self, innermost: Call) -> tuple[Scope, Site | None]:
