@@ -43,6 +43,11 @@ ANSWERS = {
         ("logits.max(axis=1, keepdims=True)", "logits.max()"),
         ("1e-12", "0.0"),
     ],
+    "07-pytorch": [
+        ("z.clamp(min=0) + torch.log1p(torch.exp(-z.abs()))", "z.clamp(min=0)"),
+        ("np.outer(d_z, before)", "np.outer(before, d_z)"),
+        ("wb.grad(wb.grad(wb.torch.lgamma))(x)", "wb.grad(wb.torch.lgamma)(x)"),
+    ],
     "08-gpu": [
         ("np.mean(logits.argmax(1) == y)", "np.sum(logits.argmax(1) == y)"),
         ("np.sum(np.where(x > 0, x, 0) ** 2)", "np.sum(x**2)"),
