@@ -26,9 +26,11 @@ FLAGS = [
 ]
 
 
-def assert_same(found, expected):
+def assert_same(found, expected, inputs_dtype=np.float64):
+    """A result is only as exact as the inputs, even if its own dtype is wider."""
     for ours, theirs in zip(results_of(found), results_of(expected), strict=True):
-        tolerance = {2: 2e-2, 4: 1e-4}.get(np.asarray(plain(theirs)).real.itemsize, 1e-9)
+        itemsize = min(np.asarray(plain(theirs)).real.itemsize, np.finfo(inputs_dtype).bits // 8)
+        tolerance = {2: 2e-2, 4: 1e-4}.get(itemsize, 1e-9)
         assert_allclose(plain(ours), plain(theirs), rtol=tolerance, atol=tolerance, strict=True)
 
 
@@ -59,8 +61,8 @@ def test_every_op(case):
     cached_both = wb.cached(both)
     for seed in range(2):
         inputs = other_inputs(case, dtype, seed)
-        assert_same(forward(*inputs), case.function(*map(wb.array, inputs)))
-        assert_same(cached_both(inputs), both(inputs))
+        assert_same(forward(*inputs), case.function(*map(wb.array, inputs)), dtype)
+        assert_same(cached_both(inputs), both(inputs), dtype)
     inputs = other_inputs(case, np.float64, 2)
     assert_same(recorded_gradients(scalar_loss(forward), inputs), recorded_gradients(loss, inputs))
     forward.graph().check()

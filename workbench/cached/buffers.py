@@ -28,7 +28,8 @@ def makes_new_memory(node: GraphNode) -> bool:
     new = ("copy", "astype", "where", "concatenate", "stack", "setitem", "add_at")
     listed = OPS.get(node.op) is node.primitive
     reduces = node.primitive.kind is Kind.REDUCTION
-    return writes_into_a_buffer(node) or (listed and (reduces or node.op in new))
+    is_native = node.op == "native" and not node.primitive.is_impure
+    return writes_into_a_buffer(node) or is_native or (listed and (reduces or node.op in new))
 
 
 class MemoryPlan:
@@ -109,6 +110,7 @@ class MemoryPlan:
         others = set().union(*map(self.owners_of, node.inputs[1:]))
         return (
             self.owners.get(symbol) == frozenset([symbol])
+            and symbol.spec.shape != ()
             and self.live_until[symbol] == position
             and symbol not in self.escaping
             and symbol not in self.buffer_of

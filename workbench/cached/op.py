@@ -184,6 +184,7 @@ class CachedOp:
             self._give_up(signature, "it tests for NumPy's types, and a trace gets wb.Arrays")
             return self._eagerly(args, kwargs, None)
         trace = FunctionTrace(names, items, reach)
+        trace.native = self.options.native
         self._misses += 1
 
         def by_position(*values: Any) -> Any:

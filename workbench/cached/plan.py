@@ -33,11 +33,15 @@ class Plan:
 
     run: Callable[..., tuple[Value, ...]]
 
-    def __init__(self, graph: Graph, static_alloc: bool, device: str = "cpu") -> None:
+    def __init__(
+        self, graph: Graph, static_alloc: bool, device: str = "cpu", native: bool = False
+    ) -> None:
         self.traced = graph
         self.graph, self.rewrites = optimize(graph)
-        self.memory = MemoryPlan(self.graph, reuse=static_alloc)
-        writer = _Writer(self.graph, self.memory, device)
+        # What runs: the same, or with stretches of it each replaced by one call of machine code.
+        self.steps = _with_machine_code(self.graph, static_alloc) if native else self.graph
+        self.memory = MemoryPlan(self.steps, reuse=static_alloc)
+        writer = _Writer(self.steps, self.memory, device)
         self.source = writer.source()
         self.lines = writer.lines  # the node that each line of the source runs, counted from 1
         exec(compile(self.source, _FILE, "exec"), writer.namespace)
@@ -50,6 +54,24 @@ class Plan:
             any(users[owner] > 1 or owner not in self.memory.owners for owner in each)
             for each in owners
         ]
+
+
+def _with_machine_code(graph: Graph, static_alloc: bool) -> Graph:
+    from workbench.codegen.cpu.runner import Runner
+    from workbench.codegen.segments import with_segments
+
+    return with_segments(graph, lambda segment: Runner(segment, static_alloc, _by_numpy))
+
+
+def _by_numpy(segment: Graph) -> Callable[..., list[Value]]:
+    """What stands in for machine code. Like that, it returns only new arrays."""
+    plan = Plan(segment, static_alloc=False)
+
+    def run(*inputs: Value) -> list[Value]:
+        pairs = zip(plan.run(*inputs), plan.shared_outputs, strict=True)
+        return [x.copy("K") if shared and type(x) is np.ndarray else x for x, shared in pairs]
+
+    return run
 
 
 class _Writer:
@@ -181,7 +203,7 @@ def _empty(spec: Spec, device: str) -> Value:
 
 def _may_surprise(node: GraphNode) -> bool:
     """Whether the data could change the spec of its result, as it can `eig`'s or a custom op's."""
-    return node.primitive.kind is Kind.OTHER and node.primitive is not OPS["matmul"]
+    return node.primitive.kind is Kind.OTHER and node.op not in ("matmul", "native")
 
 
 def _check(value: Value, expected: Spec, node: GraphNode) -> None:

@@ -56,7 +56,8 @@ def plan_for(graph: Graph, options: Options, device: str) -> Plan:
     graph = _keeping_only_what_is_read(graph)
     # A GPU's graph may have parts elsewhere, and CuPy's pool reuses memory anyway.
     on_host = device == "cpu" and not any(node.op == "to" for node in graph.nodes)
-    return Plan(graph, options.static_alloc and not options.is_dynamic and on_host, device)
+    static_alloc = options.static_alloc and not options.is_dynamic and on_host
+    return Plan(graph, static_alloc, device, options.native and on_host)
 
 
 def _keeping_only_what_is_read(graph: Graph) -> Graph:
@@ -75,8 +76,17 @@ def _keeping_only_what_is_read(graph: Graph) -> Graph:
 def program_of(body: Graph, device: str) -> "Program":
     """The one program that every iteration of a body runs on."""
     if body.program is None:
-        body.program = Program(body, Options(), device)
+        body.program = Program(body, Options(native=False), device)
     return body.program  # type: ignore[no-any-return]
+
+
+def _options_for_bodies(node: GraphNode, options: Options) -> Options:
+    """If the whole loop becomes machine code, a body's own plans only stand in for that."""
+    if options.native:
+        from workbench.codegen.eligibility import is_eligible
+
+        return dataclasses.replace(options, native=not is_eligible(node, {}))
+    return options
 
 
 class Saved:
@@ -126,9 +136,11 @@ class Program:
         self.graph, self.options, self.device = graph, options, device
         self.kept = impure_results(graph)
         self._bodies = [body for node in graph.nodes for body in node.bodies]
-        for body in self._bodies:
-            if body.program is None or body.program.options != options:
-                body.program = Program(body, options, device)
+        for node in graph.nodes:
+            for body in node.bodies:
+                inner = _options_for_bodies(node, options)
+                if body.program is None or body.program.options != inner:
+                    body.program = Program(body, inner, device)
         self.has_custom_ops: bool = any(
             isinstance(node.primitive, CustomForward | CustomBackward) for node in graph.nodes
         ) or any(body.program.has_custom_ops for body in self._bodies)
@@ -139,6 +151,7 @@ class Program:
         self._saving = tuple(self.kept)  # grows by what each backward graph reads
         self._latest: tuple[tuple[Symbol, ...], Plan] | None = None  # with its plan, once made
         self._repeating: tuple[tuple[Symbol, ...], Plan] | None = None
+        self.latest_alone: tuple[Any, Plan | None] = None, None  # see `control.native`
         self._lock = threading.Lock()
 
     def plan(self, extra: tuple[Symbol, ...] = ()) -> Plan:
@@ -153,6 +166,7 @@ class Program:
         """Drop the plans. A call that still awaits its backward makes what it needs again."""
         self._plans, self.backwards = {}, {}
         self._latest = self._repeating = None
+        self.latest_alone = None, None
         for body in self._bodies:
             body.program.free()
 
@@ -210,7 +224,7 @@ class Program:
         key = (wanted, *heads, *[type(head) is Selected for head in heads.values()])
         known = self.backwards.get(key)
         if known is None:
-            return self._derive(key, saved, heads, wanted)
+            return self._derive(Trace(), key, saved, heads, wanted)
         try:
             values = known.pick_values(saved.values)
         except KeyError:  # the call was made before we knew what its backward reads
@@ -221,6 +235,30 @@ class Program:
         if known.pick_shares is None:
             return shares_from(results, known.layout)
         return list(known.pick_shares((*results, None)))
+
+    def backward_for(self, kinds: Mapping[int, int], wanted: Wanted) -> Backward:
+        """The backward graph for heads of these kinds, where 2 has a mask, with no call at hand."""
+        from workbench.control.bodies import BodyTrace, harmless
+
+        key = (wanted, *kinds, *[kind == 2 for kind in kinds.values()])
+        if key not in self.backwards:
+
+            def made_up(symbol: Symbol) -> Value:
+                return harmless(np.empty(symbol.spec.shape or (), symbol.spec.dtype))  # type: ignore[arg-type]
+
+            kept = {x: made_up(x) for x in self.kept}
+            for steps, node in self._control_nodes.items():
+                kept[steps] = node.primitive.repeatable((), node.parameters, 0)  # type: ignore[attr-defined]
+            heads = {at: made_up(self.graph.outputs[at]) for at in kinds}
+            heads |= {at: Selected(g == g, g) for at, g in heads.items() if kinds[at] == 2}
+            saved = Saved(list(map(made_up, self.graph.inputs)), kept)
+            with np.errstate(all="ignore"):
+                self._derive(BodyTrace(Trace(), "its backward", True), key, saved, heads, wanted)
+        return self.backwards[key]
+
+    @property
+    def _control_nodes(self) -> dict[Symbol, GraphNode]:
+        return {node.outputs[-1]: node for node in self.graph.nodes if node.bodies}
 
     def replayer(self, saved: Saved) -> Callable[[list[Array]], list[Array]]:
         """A function from inputs to outputs that repeats a call op by op."""
@@ -234,12 +272,15 @@ class Program:
     def _kept_of(self, saved: Saved) -> dict[Symbol, Value]:
         return {symbol: saved.values[symbol] for symbol in self.kept}
 
-    def _derive(self, key: Any, saved: Saved, heads: Heads, wanted: Wanted) -> list[Any]:
+    def _derive(
+        self, trace: Trace, key: Any, saved: Saved, heads: Heads, wanted: Wanted
+    ) -> list[Any]:
         """Trace the eager engine as it goes back through a replay of this call."""
-        trace = Trace()
         with trace.running():
             inputs = [trace.new_input(each) for each in saved.inputs]
             kept = {symbol: trace.new_input(x) for symbol, x in self._kept_of(saved).items()}
+            for steps, node in self._control_nodes.items():
+                kept[steps].symbol.steps_of = node
             given = [trace.new_input(each, "gradient") for each in flattened(heads)]
             values: Environment = {}
             replayed = 0

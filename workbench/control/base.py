@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from workbench.cached.pulling import Heads, Wanted, are_tracked, flattened, pull_back, shares_from
+from workbench.control import native
 from workbench.control.execution import Execution, Nested
 from workbench.control.loop_state import Steps
 from workbench.core import devices
@@ -119,6 +120,16 @@ class ControlOp(Op):
         execution = self._begin(operands, parameters)
         return (*self.execute(execution, operands), execution)
 
+    def repeatable(self, operands: Sequence[Value], parameters: Parameters, path: int) -> Execution:
+        """For a run in machine code. Its steps are taken again if anything asks for them."""
+        return Execution(self, parameters, Steps(), "cpu", path, operands=operands)
+
+    def run_in_trace(
+        self, execution: Execution, _draft: GraphNode, operands: Any, /
+    ) -> Sequence[Any]:
+        """The node's results, where machine code is allowed."""
+        return (*self.execute(execution, operands), execution)
+
     def add_to_trace(
         self,
         operands: Sequence[Array],
@@ -134,12 +145,15 @@ class ControlOp(Op):
         values = list(map(concrete, inputs))
         execution = self._begin(values, parameters)
         execution.traced = dict(traced)
-        with trace.suspended():
-            run = self.pretend if trace.is_rehearsal else self.execute
-            results = (*run(execution, values), execution)
-        execution.traced = {}
         symbols = tuple([each.symbol for each in inputs])
         draft = GraphNode(self, symbols, len(symbols), parameters, ())
+        with trace.suspended():
+            if trace.native and not trace.is_rehearsal:
+                results = tuple(self.run_in_trace(execution, draft, values))
+            else:
+                run = self.pretend if trace.is_rehearsal else self.execute
+                results = (*run(execution, values), execution)
+        execution.traced = {}
         *outputs, token = trace.add(draft, inputs, results)
         specs = self.specs([symbol.spec for symbol in symbols], parameters)
         for output, spec in zip(outputs, specs, strict=True):
@@ -203,9 +217,8 @@ def _rule(
     if trace := current_trace():
         flat = trace.run(BACKWARD, [execution, *operands, *flattened(heads)], parameters)
         return shares_from(flat, list(wants))
-    shares = execution.op.go_back(execution, operands, heads, wants)
-    pairs = zip(shares, operands, wants, strict=True)
-    return [_unreached(x) if share is None and want else share for share, x, want in pairs]
+    flat = BACKWARD.forward([execution, *operands, *flattened(heads)], *parameters)
+    return shares_from(flat, list(wants))
 
 
 def _tracked_shares(execution: Any, operands: Any, heads: Heads, wanted: Wanted) -> list[Any]:
@@ -233,6 +246,10 @@ class _Backward(Op):
 
     def _forward(self, values: list[Value], given: Any, layout: Any, wanted: Wanted) -> Any:
         execution, operands, heads = _parts(values, given, layout, wanted)
+        if execution.operands is not None and all(map(np.size, values[1:])):
+            plan = native.backward_plan(self, execution, values, (given, layout, wanted))
+            if plan is not None:
+                return plan.run(*values)
         return _with_masks(
             execution.op.go_back(execution, operands, heads, wanted), operands, wanted
         )

@@ -45,7 +45,7 @@ class BodyTrace(Trace):
 
     def __init__(self, parent: Trace, part: str, is_rehearsal: bool) -> None:
         super().__init__(parent)
-        self.part = part
+        self.part, self.native = part, parent.native
         self.is_rehearsal = is_rehearsal or parent.is_rehearsal
         self.impure_values: dict[Symbol, Value] = {}
         self._outer_arrays: dict[int, tuple[str, Array, Value, Node | None]] = {}
@@ -155,8 +155,8 @@ class BodyTrace(Trace):
         except Exception:
             # Such as an index out of range or a singular matrix, which the test is there to avoid.
             with contextlib.suppress(Exception):
-                harmless = [x.concrete if x.is_static else _harmless(x.concrete) for x in inputs]
-                return op.forward(*draft.arguments(harmless))
+                safe = [x.concrete if x.is_static else harmless(x.concrete) for x in inputs]
+                return op.forward(*draft.arguments(safe))
             raise
 
     def add(self, draft: GraphNode, inputs: Sequence[Traced], result: Any) -> Any:
@@ -177,7 +177,7 @@ class BodyTrace(Trace):
         return [Array.wrap(outer, node) for (_symbol, node), (outer, _inner) in self.free.items()]
 
 
-def _harmless(value: Value) -> Value:
+def harmless(value: Value) -> Value:
     """An array like `value` that is a valid index, probability, or matrix to factor."""
     if not hasattr(value, "strides"):
         return value

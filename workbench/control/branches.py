@@ -20,7 +20,7 @@ from workbench.graph.ir import GraphNode, Spec
 from workbench.graph.traced import concrete
 
 
-def _captured_by(branch: int, parameters: Parameters) -> slice:
+def captured_by(branch: int, parameters: Parameters) -> slice:
     start = 1 + branch * len(parameters[0].inputs)
     return slice(start, start + len(parameters[branch].inputs))
 
@@ -29,36 +29,38 @@ class _Cond(ControlOp):
     is_loop = False
 
     def execute(self, execution: Execution, operands: Sequence[Value]) -> list[Value]:
-        branch = execution.path = 0 if operands[0] else 1
-        inputs = operands[_captured_by(branch, execution.parameters)]
+        if not execution.is_repeat:
+            execution.path = 0 if operands[0] else 1
+        branch = execution.path
+        inputs = operands[captured_by(branch, execution.parameters)]
         return list(map(own_copy, execution.run(0, execution.parameters[branch], inputs)))
 
     def pretend(self, execution: Execution, operands: Sequence[Value]) -> list[Value]:
         parameters = execution.parameters
         if parameters[0] in execution.traced:
-            execution.pretend(1, parameters[0], operands[_captured_by(0, parameters)])
+            execution.pretend(1, parameters[0], operands[captured_by(0, parameters)])
         specs: list[Any] = self.specs((), parameters)
         return [devices.move(np.zeros(x.shape, x.dtype), execution.device)[()] for x in specs]
 
     def go_back(
         self, execution: Execution, operands: Sequence[Value], heads: Heads, wanted: Wanted
     ) -> list[Any]:
-        shares, taken = [None] * len(operands), _captured_by(execution.path, execution.parameters)
+        shares, taken = [None] * len(operands), captured_by(execution.path, execution.parameters)
         shares[taken] = execution.steps.run_back(0, heads, wanted[taken])
         return shares
 
     def unroll(self, execution: Any, operands: list[Array]) -> list[Array]:
-        taken = _captured_by(rely_on_path(execution), concrete(execution).parameters)
+        taken = captured_by(rely_on_path(execution), concrete(execution).parameters)
         return replay_step(execution, 0, operands[taken])
 
     def tracked_results(self, tracked: Sequence[bool], parameters: Parameters) -> list[bool]:
         either = (
-            tracked_outputs(parameters[x], tracked[_captured_by(x, parameters)]) for x in (0, 1)
+            tracked_outputs(parameters[x], tracked[captured_by(x, parameters)]) for x in (0, 1)
         )
         return list(map(any, zip(*either, strict=True)))
 
     def used_operands(self, parameters: Parameters) -> range:
-        return range(1, _captured_by(1, parameters).stop)
+        return range(1, captured_by(1, parameters).stop)
 
     def specs(self, _operands: Sequence[Spec], parameters: Parameters) -> list[Spec]:
         return [symbol.assumed or symbol.spec for symbol in parameters[0].outputs]
@@ -69,7 +71,7 @@ class _Cond(ControlOp):
     def infer(self, node: GraphNode, solver: Solver) -> None:
         for branch, body in enumerate(node.bodies):
             inputs, outputs = solver.body(body)
-            given = solver.inputs[_captured_by(branch, node.parameters)]
+            given = solver.inputs[captured_by(branch, node.parameters)]
             for pair in zip([*given, *solver.outputs[:-1]], [*inputs, *outputs], strict=True):
                 solver.same(*pair)
 

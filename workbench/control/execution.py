@@ -26,15 +26,29 @@ if TYPE_CHECKING:
 class Execution:
     op: "ControlOp"
     parameters: tuple[Any, ...]
-    steps: Steps
+    taken: Steps
     device: str
     path: int = 0  # how many steps a loop took, or the number of the branch that ran
     # What the impure nodes gave when a body was traced, so that its first step need not run them.
     traced: dict[Graph, Mapping[Symbol, Value]] = field(default_factory=dict)
 
+    # Machine code keeps no steps. These are the operands from which to take them again.
+    operands: Sequence[Value] | None = None
+    is_repeat: bool = False  # which must take the same path, whatever NumPy's rounding says
+
+    @property
+    def steps(self) -> Steps:
+        if (operands := self.operands) is not None:
+            again = Execution(self.op, self.parameters, Steps(), self.device, self.path)
+            again.is_repeat = True
+            with np.errstate(all="ignore"):
+                self.op.execute(again, operands)
+            self.taken, self.operands = again.taken, None
+        return self.taken
+
     @property
     def nbytes(self) -> int:
-        return self.steps.nbytes
+        return self.taken.nbytes
 
     def run(self, step: int, body: Graph, inputs: Sequence[Value]) -> Sequence[Value]:
         program = body.program or program_of(body, self.device)

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from workbench.cached.pulling import Heads, Wanted
+from workbench.control import native
 from workbench.control.base import ControlOp, Parameters, is_inexact, own_copy, tracked_outputs
 from workbench.control.eager import declared_loop
 from workbench.control.execution import Execution, rely_on_path, replay_step
@@ -90,6 +91,23 @@ class Loop(ControlOp):
         if not outputs:
             return self._zero_rows(execution, 0) + list(map(own_copy, states))
         return [*map(_stack, zip(*outputs, strict=True)), *map(own_copy, states)]
+
+    def run_in_trace(self, execution: Execution, draft: GraphNode, operands: Any) -> Sequence[Any]:
+        from workbench.codegen.eligibility import is_eligible
+
+        if execution.device != "cpu" or not is_eligible(draft, {}):
+            return super().run_in_trace(execution, draft, operands)
+        most = native.most_steps_in_python(draft.bodies[0])
+        results = self._run_if_short(execution, operands, most)
+        if results is None:
+            given = [each.spec for each in draft.inputs]
+            specs = [*self.specs(given, draft.parameters), Spec()]
+            node = native.node_alone(self, given, draft.parameters, specs)
+            return native.plan_of(node).run(*operands)
+        return (*results, execution)
+
+    def _run_if_short(self, execution: Execution, operands: Any, most: int) -> list[Value] | None:
+        return self.execute(execution, operands) if len(operands[0]) <= most else None
 
     def _zero_rows(self, execution: Execution, length: int) -> list[Value]:
         ports = self.ports(execution.parameters)
@@ -229,10 +247,26 @@ class _WhileLoop(Loop):
     ) -> Iterator[Sequence[Value]]:
         body, condition, _count, limit, _keeps = execution.parameters
         captured = operands[len(body.inputs) :]
+        if execution.is_repeat:
+            yield from [()] * execution.path
+            return
         for _step in itertools.count() if limit is None else range(limit):
             if not execution.test(condition, (*states, *captured)):
                 return
             yield ()
+
+    def _run_if_short(self, execution: Execution, operands: Any, most: int) -> list[Value] | None:
+        body, condition, count, limit, keeps = parameters = execution.parameters
+        execution.parameters = (
+            body,
+            condition,
+            count,
+            most if limit is None else min(limit, most),
+            keeps,
+        )
+        results = self.execute(execution, operands)
+        execution.parameters = parameters
+        return results if execution.path < most else None
 
     def infer(self, node: GraphNode, solver: Solver) -> None:
         super().infer(node, solver)

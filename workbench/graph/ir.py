@@ -69,6 +69,7 @@ class Symbol:
     # Its spec depends on the data, but Python code or a rule relied on the one that it saw.
     assumed: Spec | None = None
     is_marked: bool = False  # also if a later mark has taken its name
+    steps_of: "GraphNode | None" = None  # for an input that holds the steps of a loop or branch
 
     @property
     def is_constant(self) -> bool:

@@ -60,6 +60,7 @@ class Trace:
     """
 
     is_rehearsal = False  # True for a body that eager code would not be running now
+    native = False  # whether a long loop may be compiled to get through the trace sooner
 
     def __init__(self, parent: "Trace | None" = None) -> None:
         self.parent = parent

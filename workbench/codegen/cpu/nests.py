@@ -1,0 +1,144 @@
+"""Planning a region's loops: their order, which one is vectorised, and how threads share them."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from workbench.codegen.builder import load
+from workbench.codegen.cpu.expressions import cost_of
+from workbench.codegen.cpu.lanes import next_power_of_two
+from workbench.codegen.cpu.machine import Target
+from workbench.codegen.scalar import as_scalar
+from workbench.codegen.statements import Assign, Region, Statement
+from workbench.codegen.views import Buffer, Shape, View
+
+# Work is counted in instructions. Less than this takes no longer than handing it to a thread.
+_WORK_OF_A_TASK = 30_000
+_MOST_TASKS = 32
+_MOST_IN_A_ROW = 128  # terms that a sum may add in memory one after another, for accuracy
+
+
+def task_count(work: float) -> int:
+    """It does not depend on the count of threads, and so neither does any rounding."""
+    return min(1 << max(int(work // _WORK_OF_A_TASK).bit_length() - 1, 0), _MOST_TASKS)
+
+
+@dataclass(eq=False)
+class Nest(Statement):
+    """Loops over `shape`, the last `lanes` entries at a time. Each task has a `chunk` of the first."""
+
+    region: Region
+    shape: Shape
+    strides: dict[View, Shape]  # along those loops, of each view that is in memory
+    lanes: int
+    work: float
+    tasks: int = 1
+    chunk: int = 0
+    task_strides: dict[View, int] = dataclasses.field(default_factory=dict)  # of partial results
+
+    @property
+    def sources(self) -> Sequence[View]:
+        return self.region.sources
+
+    @property
+    def targets(self) -> Sequence[View]:
+        return self.region.targets
+
+    def first_inner_axis(self, reduction: Assign) -> int:
+        """From this loop inwards, the reduction's result stays in registers."""
+        strides = self.strides[reduction.target]
+        return max([axis + 1 for axis, stride in enumerate(strides) if stride], default=0)
+
+    def terms_in_memory(self, reduction: Assign) -> int:
+        outer = range(self.first_inner_axis(reduction))
+        return math.prod([self.shape[x] for x in outer if not self.strides[reduction.target][x]])
+
+
+def plan(region: Region, target: Target, depth: int) -> list[Statement]:
+    """Its nest, and those that start its reductions and add up the parts from its tasks."""
+    nest = _arranged(region, target)
+    reductions = [each for each in region.assigns if each.identity is not None]
+    if not any(view.lookup for view in region.targets):  # which may name an entry twice
+        _share_out(nest, reductions)
+    before: list[Statement] = []
+    after: list[Statement] = []
+    for each in reductions:
+        whole = View.whole(each.target.buffer, (each.target.buffer.size,))
+        if nest.tasks > 1 and not nest.strides[each.target][0]:
+            shape = (nest.tasks, whole.size)
+            parts = Buffer(math.prod(shape), whole.dtype, depth=depth)
+            value = load(View.whole(parts, shape), shape)
+            total = Assign(whole.broadcast_to(shape).squeezed(), value, each.combine, each.identity)
+            after += plan(Region(total.target.shape, [total]), target, depth)
+            strides, each.target = nest.strides.pop(each.target), each.target._replace(buffer=parts)
+            nest.strides[each.target], nest.task_strides[each.target] = strides, whole.size
+            whole = View.whole(parts, (parts.size,))
+        if nest.terms_in_memory(each) > 1:
+            start = Assign(whole.squeezed(), as_scalar(each.identity, whole.dtype))
+            before += plan(Region(start.target.shape, [start]), target, depth)
+    return [*before, nest, *after]
+
+
+def _share_out(nest: Nest, reductions: list[Assign]) -> None:
+    tasks = task_count(nest.work)
+    for each in reductions:
+        if not nest.strides[each.target][0]:
+            terms = nest.terms_in_memory(each)
+            if terms > 1:  # each task has a copy of the result, which it must be worth
+                tasks = min(tasks, max(terms // 16, 1))
+    for each in reductions:
+        if each.combine is np.add and not nest.strides[each.target][0]:
+            tasks = max(tasks, nest.terms_in_memory(each) // _MOST_IN_A_ROW)
+    unit = nest.lanes if len(nest.shape) == 1 else 1
+    units = max(nest.shape[0] // unit, 1)
+    chunk = -(-units // tasks)
+    nest.tasks, nest.chunk = -(-units // chunk), chunk * unit
+
+
+def _arranged(region: Region, target: Target) -> Nest:
+    views = [*region.targets, *region.sources]
+    views = list(dict.fromkeys([*views, *[view.lookup for view in views if view.lookup]]))
+    scattered = [view.lookup for view in region.targets if view.lookup]
+    axes = list(range(len(region.shape)))
+    if not scattered:  # of repeated writes, the last must win
+        full = [view for view in views if all(view.strides)] or views
+        axes.sort(key=lambda axis: -sum([abs(view.strides[axis]) for view in full]))
+
+    # A loop is its size, and each view's stride. Two join if every view runs on across them.
+    loops: list[tuple[int, list[int]]] = []
+    for axis in axes:
+        size, strides = region.shape[axis], [view.strides[axis] for view in views]
+        if loops and loops[-1][1] == [stride * size for stride in strides]:
+            size *= loops.pop()[0]
+        loops.append((size, strides))
+
+    dtypes = {part.dtype for each in region.assigns for part in each.value.parts()}
+    widest = max([x.itemsize for x in dtypes if x.kind == "f"] or [x.itemsize for x in dtypes])
+    width = target.vector_bytes // max(widest, 2)
+    instructions = sum([cost_of(each.value) for each in region.assigns]) + len(views)
+    reduced = [views.index(each.target) for each in region.assigns if each.identity is not None]
+    looked_up = [views.index(view.lookup) for view in views if view.lookup]
+
+    def cost_of_an_entry(axis: int) -> float:
+        size, strides = loops[axis]
+        if any(strides[views.index(lookup)] for lookup in scattered):
+            return math.inf
+        vectors = math.ceil(size / width)
+        strided = sum(x not in (0, 1) for x in strides) + sum(strides[x] != 0 for x in looked_up)
+        ending = 2 + 12 * sum(not strides[at] for at in reduced)
+        return (vectors * instructions + ending) / size + 3 * strided
+
+    best = min(reversed(range(len(loops))), key=cost_of_an_entry, default=None)
+    cost, lanes = float(instructions), 1
+    if best is not None and cost_of_an_entry(best) < cost:
+        cost, lanes = cost_of_an_entry(best), min(width, next_power_of_two(loops[best][0]))
+        loops.append(loops.pop(best))
+    loops = loops or [(1, [0] * len(views))]
+    along = {view: tuple([strides[at] for _, strides in loops]) for at, view in enumerate(views)}
+    shape = tuple([size for size, _strides in loops])
+    # Past the first cache, moving the bytes takes longer than the instructions do.
+    traffic = sum([view.dtype.itemsize for view in views if all(view.strides)]) / 8
+    return Nest(region, shape, along, lanes, (cost + traffic) * math.prod(shape))

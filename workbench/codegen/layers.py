@@ -1,0 +1,33 @@
+"""Ops whose forward function looks at its values, in versions that leave rare cases to NumPy."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from workbench.codegen.tensor import Tensor
+from workbench.core.op import Op
+from workbench.nn.common import Axes
+from workbench.nn.normalization import STANDARDIZE, _standardized
+from workbench.nn.probabilities import CROSS_ENTROPY, LOG_SOFTMAX
+
+
+def _standardize(x: Tensor, axis: Axes, eps: float) -> tuple[Tensor, Tensor]:
+    result, scale, variance = _standardized(x, axis, eps)
+    (~np.isfinite(variance)).decline_if_any()
+    return result, scale
+
+
+def _cross_entropy(logits: Any, labels: Any, axis: int, reduction: str) -> Any:
+    some = logits if type(logits) is Tensor else labels
+    logits, labels = some.lift(logits), some.lift(labels)
+    (labels < 0).decline_if_any()  # those that are too large fail as indices
+    logs = LOG_SOFTMAX.forward(logits, (axis,))
+    losses = 0 - np.take_along_axis(logs, np.expand_dims(labels, axis), axis).squeeze(axis)
+    return losses if reduction == "none" else getattr(losses, reduction)()
+
+
+WITHOUT_BRANCHES: dict[Op, Callable[..., Any]] = {
+    STANDARDIZE: _standardize,
+    CROSS_ENTROPY: _cross_entropy,
+}
