@@ -10,9 +10,9 @@ from importlib.metadata import version
 
 import numpy as np
 
-from benchmarks import custom, monitor, scaling
+from benchmarks import compiled, custom, monitor, scaling
 from benchmarks.peers import PEERS
-from benchmarks.timing import best_seconds, in_own_process
+from benchmarks.timing import best_seconds, in_own_process, print_row
 from benchmarks.workloads import LARGE, SELECTING, SMALL
 
 ROUNDS = 3
@@ -36,10 +36,6 @@ def measure(peer: str) -> dict[str, tuple[float, list[float]]]:
     return results
 
 
-def row(cells: list[str]) -> None:
-    print(f"| {' | '.join(cells)} |")
-
-
 def main() -> None:
     libraries = ", ".join(f"{name} {version(name)}" for name in ("numpy", "torch", "autograd"))
     print(f"Python {platform.python_version()}, {libraries}. Milliseconds, best of many runs.\n")
@@ -52,19 +48,22 @@ def main() -> None:
                 agreed = expected.setdefault(name, norms)
                 np.testing.assert_allclose(norms, agreed, 0.01, 1e-12, err_msg=f"{peer}: {name}")
 
-    row(["Workload", *PEERS, *RATIOS])
-    row(["---"] * (1 + len(PEERS) + len(RATIOS)))
+    print_row(["Workload", *PEERS, *RATIOS])
+    print_row(["---"] * (1 + len(PEERS) + len(RATIOS)))
     for title, group in (("small", SMALL), ("selecting", SELECTING), ("large", LARGE)):
         ratios = {x: [times[a][x] / times[b][x] for a, b in RATIOS.values()] for x in group}
         for name in group:
             milliseconds = [f"{1000 * times[peer][name]:.3g}" for peer in PEERS]
-            row([name, *milliseconds, *[f"{ratio:.2f}" for ratio in ratios[name]]])
+            print_row([name, *milliseconds, *[f"{ratio:.2f}" for ratio in ratios[name]]])
         means = map(statistics.geometric_mean, zip(*ratios.values(), strict=True))
-        row([f"**Geometric mean, {title}**", *[""] * len(PEERS), *[f"**{x:.2f}**" for x in means]])
+        print_row(
+            [f"**Geometric mean, {title}**", *[""] * len(PEERS), *[f"**{x:.2f}**" for x in means]]
+        )
 
     print("\nOne custom call, forward plus backward, in microseconds:")
     for contender, figures in custom.measure().items():
         print(f"  {contender}: {', '.join(f'{x:.1f} {how}' for how, x in figures.items())}")
+    compiled.report()
     scaling.report()
     monitor.report()
 

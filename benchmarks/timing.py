@@ -24,3 +24,8 @@ def in_own_process(function: Callable[..., Result], *args: Any) -> Result:
     """So that no library's thread pool, allocator or imports affect another's time."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(function, *args).result()
+
+
+def print_row(cells: list[str]) -> None:
+    """Of a Markdown table."""
+    print(f"| {' | '.join(cells)} |", flush=True)

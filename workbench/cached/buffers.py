@@ -24,12 +24,16 @@ def writes_into_a_buffer(node: GraphNode) -> bool:
     return (is_ufunc and node.primitive.kind is Kind.ELEMENTWISE) or node.primitive is OPS["matmul"]
 
 
+def is_native(node: GraphNode) -> bool:
+    """Whether it stands for a segment in machine code. A custom op could have the same name."""
+    return node.op == "native" and not node.primitive.is_impure
+
+
 def makes_new_memory(node: GraphNode) -> bool:
     new = ("copy", "astype", "where", "concatenate", "stack", "setitem", "add_at")
     listed = OPS.get(node.op) is node.primitive
     reduces = node.primitive.kind is Kind.REDUCTION
-    is_native = node.op == "native" and not node.primitive.is_impure
-    return writes_into_a_buffer(node) or is_native or (listed and (reduces or node.op in new))
+    return writes_into_a_buffer(node) or is_native(node) or (listed and (reduces or node.op in new))
 
 
 class MemoryPlan:

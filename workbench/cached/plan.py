@@ -12,7 +12,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from workbench.cached.buffers import MemoryPlan
+from workbench.cached.buffers import MemoryPlan, is_native
 from workbench.core import devices
 from workbench.core.errors import ShapeChanged
 from workbench.core.indexing import GETITEM, IN_PLACE
@@ -47,6 +47,8 @@ class Plan:
         exec(compile(self.source, _FILE, "exec"), writer.namespace)
         self.run = writer.namespace.pop("run")  # which leaves no cycle to keep the buffers alive
 
+        self.runners: list[Any] = [x.primitive.forward for x in self.steps.nodes if is_native(x)]
+
         # Whether each output may have its memory in common with an input, constant or output.
         owners = list(map(self.memory.owners_of, self.graph.outputs))
         users = Counter(owner for each in owners for owner in each)
@@ -60,7 +62,13 @@ def _with_machine_code(graph: Graph, static_alloc: bool) -> Graph:
     from workbench.codegen.cpu.runner import Runner
     from workbench.codegen.segments import with_segments
 
-    return with_segments(graph, lambda segment: Runner(segment, static_alloc, _by_numpy))
+    is_quiet = _is_quiet(graph)
+    return with_segments(graph, lambda part: Runner(part, static_alloc, is_quiet, _by_numpy))
+
+
+def _is_quiet(graph: Graph) -> bool:
+    """As in the engine, a gradient that is not finite is an answer and no cause for alarm."""
+    return any(node.phase == "backward" for node in graph.nodes)
 
 
 def _by_numpy(segment: Graph) -> Callable[..., list[Value]]:
@@ -81,15 +89,15 @@ class _Writer:
         self._shared: dict[Any, str] = {}
         self._count = itertools.count()
         lines: dict[int, GraphNode] = {}
-        buffers, phases = memory.buffers, {node.phase for node in graph.nodes}
+        buffers = memory.buffers
+        can_warn = not all(is_native(node) or node.primitive.view for node in graph.nodes)
         self.lines = lines
         self.namespace: dict[str, Any] = {
             "idle": [],  # sets of buffers that no call is using
             "allocate": lambda: [_empty(spec, device) for spec in buffers],
             "check": _check,
             "blame": lambda error: _blame(error, lines),
-            # As in the engine, a gradient that is not finite is an answer and no cause for alarm.
-            "quiet": np.errstate(all="ignore") if "backward" in phases else lambda run: run,
+            "quiet": np.errstate(all="ignore") if can_warn and _is_quiet(graph) else lambda x: x,
         }
 
     def _global(self, value: Any, key: Any = None) -> str:
@@ -203,7 +211,7 @@ def _empty(spec: Spec, device: str) -> Value:
 
 def _may_surprise(node: GraphNode) -> bool:
     """Whether the data could change the spec of its result, as it can `eig`'s or a custom op's."""
-    return node.primitive.kind is Kind.OTHER and node.op not in ("matmul", "native")
+    return node.primitive.kind is Kind.OTHER and not (node.op == "matmul" or is_native(node))
 
 
 def _check(value: Value, expected: Spec, node: GraphNode) -> None:

@@ -244,7 +244,7 @@ class Program:
         if key not in self.backwards:
 
             def made_up(symbol: Symbol) -> Value:
-                return harmless(np.empty(symbol.spec.shape or (), symbol.spec.dtype))  # type: ignore[arg-type]
+                return harmless(np.empty(symbol.spec.shape or (), symbol.spec.dtype))
 
             kept = {x: made_up(x) for x in self.kept}
             for steps, node in self._control_nodes.items():

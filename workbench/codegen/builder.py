@@ -66,7 +66,7 @@ class Builder:
             if array.dtype not in DTYPES:
                 raise Unsupported(f"it computes in {array.dtype}")
             distinct = array[tuple([slice(None if step else 1) for step in array.strides])]
-            stored = np.require(distinct, requirements="CA")
+            stored = np.require(distinct, requirements=["C", "A"])
             bits = stored.reshape(-1).view(f"u{array.itemsize}")
             if bits.size and bits[0] == bits[-1] and (bits == bits[0]).all():
                 stored = stored.flat[0]

@@ -17,7 +17,7 @@ def _spelled_out(index: Any) -> list[Any]:
     """The parts of an index, with one `...`, and with fixed masks as the positions they choose."""
     parts: list[Any] = []
     for part in index if type(index) is tuple else (index,):
-        if type(part) is Tensor and part.view.buffer.kind == "constant":
+        if type(part) is Tensor and part.view.buffer.kind == "constant" and not part.view.shifts:
             part = np.broadcast_to(_constant_of(part.view), part.shape)
         if type(part) is not bool and getattr(part, "dtype", None) != np.dtype(bool):
             parts.append(part)

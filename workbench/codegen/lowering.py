@@ -110,7 +110,9 @@ class Lowering:
             and x.view.is_whole
         )
 
-    def _without_copying(self, node: GraphNode, results: Sequence[Tensor], mark: int) -> Any:
+    def _without_copying(
+        self, node: GraphNode, results: Sequence[Tensor], mark: int
+    ) -> Sequence[Tensor]:
         """An entrywise op may turn out to give a constant, or its operand as it is."""
         block, result = self.builder.blocks[-1], results[0]
         if len(block) != mark + 1 or node.primitive.kind is not Kind.ELEMENTWISE:

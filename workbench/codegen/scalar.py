@@ -7,6 +7,7 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from workbench.core.op import OPS, Op
+from workbench.core.protocols import LATE_UFUNCS
 
 DTYPES = frozenset(map(np.dtype, "?bBhHiIlLqQfd"))
 
@@ -95,6 +96,8 @@ def common_dtype(*operands: Any) -> np.dtype[Any]:
 
 @functools.cache
 def _declaration(ufunc: Any) -> Op:
+    for declare in LATE_UFUNCS:
+        declare()
     found = next((op for op in list(OPS.values()) if op.forward is ufunc and op.scalar), None)
     if found is None:
         raise Unsupported(f"{ufunc.__name__} has no scalar form")

@@ -168,7 +168,7 @@ class Tensor(NDArrayOperatorsMixin):
     def diagonal(self, *args: int) -> "Tensor":
         return self.through(lambda x: x.diagonal(*args))
 
-    def broadcast_to(self, shape: Shape) -> "Tensor":
+    def broadcast_to(self, shape: Sequence[int]) -> "Tensor":
         return self.showing(self.view.broadcast_to(tuple(shape)))
 
     def reshaped_view(self, shape: Any) -> "Tensor | None":

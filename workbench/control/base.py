@@ -11,6 +11,7 @@ import numpy as np
 
 from workbench.cached.pulling import Heads, Wanted, are_tracked, flattened, pull_back, shares_from
 from workbench.control import native
+from workbench.control.eager import unreached
 from workbench.control.execution import Execution, Nested
 from workbench.control.loop_state import Steps
 from workbench.core import devices
@@ -227,11 +228,6 @@ def _tracked_shares(execution: Any, operands: Any, heads: Heads, wanted: Wanted)
     return pull_back(lambda arrays: op.unroll(execution, arrays), operands, heads, wanted)
 
 
-def _unreached(operand: Value) -> Selected:
-    zeros = devices.full(operand, operand.shape, 0, operand.dtype)
-    return Selected(devices.full(operand, operand.shape, False, bool), zeros)
-
-
 class _Backward(Op):
     """The gradients of a loop's or a branch's operands, each followed by its mask.
 
@@ -310,7 +306,7 @@ def _with_masks(shares: list[Any], operands: Sequence[Value], wanted: Wanted) ->
     flat = []
     for share, operand, want in zip(shares, operands, wanted, strict=True):
         if want:
-            share = _unreached(operand) if share is None else share
+            share = unreached(operand, operand) if share is None else share
             if type(share) is not Selected:
                 share = Selected(devices.full(operand, operand.shape, True, bool), share)
             flat += [own_copy(share.g), share.mask]

@@ -19,6 +19,7 @@ from workbench.core.modes import Scope, state
 from workbench.core.node import Lost, Node, next_order
 from workbench.core.op import Op, Value
 from workbench.core.recording import Recording
+from workbench.core.shares import Selected
 from workbench.core.trees import leaves, map_leaves, rebuild
 
 Body = Callable[..., Any]
@@ -125,13 +126,19 @@ def _zero_row(sequence: Value) -> Value:
     return Array.wrap(row) if isinstance(sequence, Array) else row
 
 
+def unreached(near: Value, operand: Any) -> Selected:
+    """Exact zeros for `operand`, on the device of `near`."""
+    zeros = devices.full(near, operand.shape, 0, operand.dtype)
+    return Selected(devices.full(near, operand.shape, False, bool), zeros)
+
+
 # The result of a loop of no steps: its first operand, with zero gradients for the others.
 NO_STEPS = Op(
     "no_steps",
     lambda operands: operands[0].copy(),
     joint=lambda g, _out, _operands, _wanted: [
         g,
-        *(devices.full(raw(g), each.shape, 0, each.dtype) for each in _operands[1:]),
+        *(unreached(raw(g), each) for each in _operands[1:]),
     ],
     listed=False,
 )

@@ -17,6 +17,7 @@ from workbench.codegen.views import Buffer, Shape, View
 from workbench.graph.ir import Graph
 
 _WORK_WORTH_THE_GIL = 200_000  # getting it back from a busy thread takes milliseconds
+new_array: Any = np.ndarray  # of all ways to make one, the only one that takes strides
 
 
 def _byte_strides(view: View) -> Shape:
@@ -118,7 +119,7 @@ class Executable:
             space = self.idle.pop()
         except IndexError:
             space = Workspace(self.listing)
-        outputs = list(starmap(np.ndarray, self._results))
+        outputs = list(starmap(new_array, self._results))
         status = self._call(self._table, space.memory, space, *inputs, *outputs, *self._constants)
         if not status:
             for at in self._scalars:

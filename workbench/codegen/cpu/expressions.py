@@ -10,7 +10,7 @@ from workbench.codegen.cpu import vector_math
 from workbench.codegen.cpu.lanes import Lanes, entry_type
 from workbench.codegen.cpu.machine import Target
 from workbench.codegen.cpu.writer import Typed, Writer
-from workbench.codegen.scalar import Scalar
+from workbench.codegen.scalar import Scalar, select
 
 # For floats, signed integers, and unsigned ones and booleans.
 _INSTRUCTIONS = {
@@ -62,10 +62,12 @@ class Module:
         return self.definitions.setdefault((result, parameters, out.text()), f"@{name}")
 
     def text(self) -> str:
-        functions = [
-            f"define {'internal ' * (name != '@program')}{result} {name}({parameters}) nounwind {{\n{body}\n}}"
-            for (result, parameters, body), name in self.definitions.items()
-        ]
+        functions = []
+        for (result, parameters, body), name in self.definitions.items():
+            linkage = "" if name == "@program" else "internal "
+            functions.append(
+                f"define {linkage}{result} {name}({parameters}) nounwind {{\n{body}\n}}"
+            )
         return "\n\n".join([*functions, *self.declarations.values()])
 
 
@@ -73,7 +75,8 @@ class Module:
 def _expansion(function: str, *dtypes: np.dtype[Any]) -> Any:
     """A function of `vector_math` as an expression of numbered arguments, or NotImplemented."""
     arguments = [Scalar("argument", dtype, source=at) for at, dtype in enumerate(dtypes)]
-    return vector_math.FUNCTIONS.get(function, lambda *_: NotImplemented)(*arguments)
+    expand = vector_math.FUNCTIONS.get(function)
+    return expand(*arguments) if expand else NotImplemented
 
 
 class Printer:
@@ -140,13 +143,13 @@ class Printer:
         # Where C leaves the result undefined, and a processor may trap, NumPy has an answer.
         if instruction in ("sdiv", "udiv", "srem", "urem"):
             negates = b == -1 if a.dtype.kind == "i" else False
-            result = plain(np.where((b == 0) | negates, 1, b))  # type: ignore[arg-type]
-            return self(np.where(b == 0, 0, np.where(negates, -result, result)))  # type: ignore[arg-type]
+            result = plain(select((b == 0) | negates, 1, b))
+            return self(select(b == 0, 0, select(negates, -result, result)))
         if x.op in ("<<", ">>"):
             last = 8 * a.dtype.itemsize - 1
             fits = (b >= 0) & (b <= last)
-            result = plain(np.where(fits, b, last))  # type: ignore[arg-type]
-            return self(result if instruction == "ashr" else np.where(fits, result, 0))
+            result = plain(select(fits, b, last))
+            return self(result if instruction == "ashr" else select(fits, result, 0))
         return str(plain(b).source)
 
     def _cast(self, x: Scalar, dtype: np.dtype[Any]) -> str:

@@ -20,7 +20,7 @@ def entry_type(dtype: np.dtype[Any], in_memory: bool = False) -> str:
 def _literal(number: np.generic) -> str:
     if number.dtype.kind != "f":
         return str(number).lower()
-    exact = float(number)  # type: ignore[arg-type]
+    exact = float(number)
     if np.isfinite(exact) and float(f"{exact:e}") == exact:
         return f"{exact:e}"
     return f"0x{struct.pack('>d', exact).hex()}"
@@ -49,6 +49,14 @@ class Lanes:
         width = width or (next_power_of_two(count) if target.has_masks and count > 4 else count)
         flags = _listed("i1", [int(lane < count) for lane in range(width)])
         return Lanes(out, width, None if width == count else flags.partition("> ")[2])
+
+    def below(self, count: str) -> "Lanes":
+        """Only the first `count`. The mask comes from a comparison, since LLVM 22 lets stray bits
+        into one that is cast from an integer, and then stores past the end."""
+        least = self.out.value(f"call i64 @llvm.smin(i64 {count}, i64 {self.width})")
+        limit = self.splat("i32", self.out.value(f"trunc i64 {least} to i32"))
+        mask = self.out.value(f"icmp slt {_listed('i32', range(self.width))}, {limit}")
+        return Lanes(self.out, self.width, mask)
 
     def of(self, kind: str) -> str:
         return kind if self.width == 1 else f"<{self.width} x {kind}>"

@@ -99,10 +99,10 @@ class Listing:
         for statement in block:
             for inner in statement.blocks:
                 inner[:] = self._planned(inner, depth + 1)
-            is_region = type(statement) is Region
-            planned += (
-                nests.plan(statement, self._module.target, depth) if is_region else [statement]
-            )  # type: ignore[arg-type]
+            if type(statement) is Region:
+                planned += nests.plan(statement, self._module.target, depth)
+            else:
+                planned.append(statement)
         return planned
 
     # Addresses
@@ -265,7 +265,7 @@ class Listing:
             out.do(f"br label %{top}")
         del self._counters[loop.counter.buffer]
         out.begin(after)
-        return work * (count if type(count) is int and not loop.condition else 10_000)
+        return work * (count if type(count) is int and not loop.condition else 100_000)
 
     def _switch(self, switch: Switch) -> float:
         out, choice, most = self._out, self._read(switch.choice), 0.0

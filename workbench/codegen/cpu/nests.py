@@ -18,7 +18,7 @@ from workbench.codegen.views import Buffer, Shape, View
 # Work is counted in instructions. Less than this takes no longer than handing it to a thread.
 _WORK_OF_A_TASK = 30_000
 _MOST_TASKS = 32
-_MOST_IN_A_ROW = 128  # terms that a sum may add in memory one after another, for accuracy
+_MOST_IN_A_ROW = 64  # terms that a sum may add in memory one after another, for accuracy
 
 
 def task_count(work: float) -> int:
@@ -28,7 +28,7 @@ def task_count(work: float) -> int:
 
 @dataclass(eq=False)
 class Nest(Statement):
-    """Loops over `shape`, the last `lanes` entries at a time. Each task has a `chunk` of the first."""
+    """Loops over `shape`. The last takes `lanes` entries at once, and tasks share out the first."""
 
     region: Region
     shape: Shape

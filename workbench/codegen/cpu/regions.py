@@ -82,9 +82,7 @@ class NestPrinter:
         def step(index: Number, values: list[Typed]) -> list[Typed]:
             lanes = self._whole
             if rest and target.has_masks:  # one copy of the code then serves for the rest too
-                is_whole = out.value(f"icmp sle i64 {index}, {size - width}")
-                bits = out.value(f"select i1 {is_whole}, i{width} -1, i{width} {(1 << rest) - 1}")
-                lanes = Lanes(out, width, out.value(f"bitcast i{width} {bits} to <{width} x i1>"))
+                lanes = lanes.below(out.value(f"sub i64 {size}, {index}"))
             return self._position(lanes, moved(index), values)
 
         def the_rest() -> list[Typed]:

@@ -16,6 +16,7 @@ from workbench.graph.ir import Graph
 Layout = tuple[Shape, ...]
 _MOST_LAYOUTS = 4  # further ones are copied to be contiguous
 _LARGEST_KEPT_BYTES = 1 << 16
+_PASSIVE = frozenset({"ignore", "warn"})
 
 
 def _strides_of(array: Any) -> Shape:
@@ -27,18 +28,25 @@ class Runner:
     """`by_numpy` makes the function that takes over when the code declines, or cannot be made."""
 
     def __init__(
-        self, graph: Graph, keeps_memory: bool, by_numpy: Callable[[Graph], Callable[..., Any]]
+        self,
+        graph: Graph,
+        keeps_memory: bool,
+        is_quiet: bool,
+        by_numpy: Callable[[Graph], Callable[..., Any]],
     ) -> None:
-        self.graph, self._keeps_memory = graph, keeps_memory
+        self.graph, self._keeps_memory, self._is_quiet = graph, keeps_memory, is_quiet
         self._by_numpy = functools.cache(functools.partial(by_numpy, graph))
         self._takes_steps = any(symbol.steps_of for symbol in graph.inputs)
         self._executables: dict[Layout, Executable] = {}
         self.latest: Executable | None = None
         self.why_not: str | None = None
         self.declined = 0
-        self.examples: list[Any] = []  # the first inputs, to time it on: small ones, or weakly
+        self.first_call: tuple[Layout, list[Any]] = (), []
 
     def __call__(self, *inputs: Any) -> Sequence[Any]:
+        # Machine code does not notice floating-point errors, so NumPy must if asked to act on them.
+        if not (self._is_quiet or _PASSIVE.issuperset(np.geterr().values())):
+            return self._through_numpy(inputs)
         values = self._with_paths(inputs) if self._takes_steps else inputs
         results = self.latest.run(values) if self.latest else MISMATCH
         if type(results) is list:
@@ -48,6 +56,9 @@ class Runner:
             if type(results) is list:
                 return results
         self.declined += 1
+        return self._through_numpy(inputs)
+
+    def _through_numpy(self, inputs: Sequence[Any]) -> Sequence[Any]:
         for value, symbol in zip(inputs, self.graph.inputs, strict=True):
             if symbol.steps_of:
                 value.steps  # noqa: B018  (once NumPy has taken them, it also goes back)
@@ -58,7 +69,7 @@ class Runner:
         return [np.int64(x.path) if symbol.steps_of else x for x, symbol in pairs]
 
     def _in_another_layout(self, values: Sequence[Any]) -> Any:
-        arrays = [np.require(x, requirements="AE") for x in values]
+        arrays = [np.require(x, requirements=["A", "E"]) for x in values]
         for x, symbol in zip(arrays, self.graph.inputs, strict=True):
             if not symbol.steps_of and (x.shape, x.dtype) != (symbol.spec.shape, symbol.spec.dtype):
                 return MISMATCH
@@ -70,20 +81,22 @@ class Runner:
             arrays = [np.require(x, requirements="C") for x in arrays]
             layout = tuple(map(_strides_of, arrays))
         try:
-            executable = self.executable_for(layout)
+            if layout not in self._executables:
+                self._executables[layout] = Executable(self.graph, layout, self._keeps_memory)
         except Unsupported as lack:
             self.why_not = str(lack)
             return MISMATCH
-        if not self.examples:
-            pairs = zip(values, self.graph.inputs, strict=True)
-            self.examples = [
-                np.copy(x) if y.spec.nbytes <= _LARGEST_KEPT_BYTES else weakref.ref(x)
-                for x, y in pairs
-            ]
-        return executable.run(arrays)
-
-    def executable_for(self, layout: Layout) -> Executable:
-        if layout not in self._executables:
-            self._executables[layout] = Executable(self.graph, layout, self._keeps_memory)
+        if self.latest is None:
+            self.first_call = layout, list(map(_example, arrays, values))
         self.latest = self._executables[layout]
-        return self._executables[layout]
+        return self._executables[layout].run(arrays)
+
+
+def _example(array: Any, given: Any) -> Any:
+    """To time the code on. A large input is not kept alive, and small ones may decide a path."""
+    if array.nbytes > _LARGEST_KEPT_BYTES or not (
+        array.flags.c_contiguous or array.flags.f_contiguous
+    ):
+        is_as_given = given.ctypes.data == array.ctypes.data and given.dtype is array.dtype
+        return weakref.ref(given if is_as_given else array)
+    return array.copy("K")

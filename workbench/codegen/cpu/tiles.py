@@ -76,7 +76,8 @@ class Tiling:
             ):
                 pointer = out.advance(pointer, place, stride * count * size)
             moved.append(pointer)
-        tile = functools.partial(self._dots if self._by_dots else self._scaled_rows, *moved)
+        c, a, b = moved
+        tile = functools.partial(self._dots if self._by_dots else self._scaled_rows, c, a, b)
         self._at_edge(
             row,
             self._rows,

@@ -19,7 +19,7 @@ _HALF_PI = Fraction("1.570796326794896619231321691639751442098584699687552910487
 
 
 def _is_single(x: Scalar) -> bool:
-    return x.dtype.itemsize == 4
+    return bool(x.dtype.itemsize == 4)
 
 
 def _bits(x: Any) -> Any:
@@ -241,7 +241,7 @@ def _tangent(quadrant: Any, sine: Any, cosine: Any) -> Any:
 
 
 def _angle_of(y: Any, x: Any) -> Any:
-    """Of a point with `y >= 0`: a multiple of an eighth of a turn, and the arctangent of the rest."""
+    """Of a point with `y >= 0`: whole eighths of a turn, and the arctangent of the rest."""
     small, large = np.where(y > abs(x), abs(x), y), np.where(y > abs(x), y, abs(x))
     is_far = small > 0.5 * large
     t = np.where(is_far, small - large, small) / np.where(is_far, small + large, large)
