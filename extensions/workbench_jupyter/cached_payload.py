@@ -23,6 +23,7 @@ def plan(part: Part) -> dict[str, Any]:
         "memory": memory_chart(part),
         "code": code_listing(part),
         "phases": sorted({node.phase for node in part.nodes}, reverse=True),
+        "isNative": bool(part.plan.runners),
     }
 
 

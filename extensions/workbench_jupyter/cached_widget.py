@@ -12,6 +12,7 @@ from workbench.cached.program import Options, plan_for
 from workbench.graph.ir import Graph
 from workbench.inspect.traced import export, parts
 from workbench.inspect.traced.drawing import rows_of
+from workbench.inspect.traced.machine import machine_report
 from workbench.inspect.traced.reports import cache_report
 from workbench_jupyter import bundle, cached_payload
 from workbench_jupyter.live import LiveView
@@ -29,8 +30,11 @@ class CachedView(LiveView):
     scene = traitlets.Unicode("null").tag(sync=True)
     cache = traitlets.Unicode("null").tag(sync=True)
     plan = traitlets.Unicode("null").tag(sync=True)
+    machine = traitlets.Unicode("null").tag(sync=True)
     traced = traitlets.Unicode("null").tag(sync=True)
     rewritten = traitlets.Unicode("null").tag(sync=True)
+
+    _is_timing = False  # Timing compiles the plan again, so it waits until someone asks.
 
     def __init__(self, shown: object, *, docked: bool = False) -> None:
         self._op = parts.op_of(shown)
@@ -76,6 +80,11 @@ class CachedView(LiveView):
                 self._parts = found
                 self._show_part(self._part_index if self._part_index < len(found) else 0)
             self._draw_still()
+            self._send_machine()
+
+    def _send_machine(self) -> None:
+        if self._is_timing:
+            self.machine = json.dumps(machine_report(self._part) if self._parts else None)
 
     def _show_part(self, index: int) -> None:
         self._part_index, self._page = index, 0
@@ -134,6 +143,10 @@ class CachedView(LiveView):
                     self._refresh()
                 case {"ask": "part", "part": index}:
                     self._show_part(index)
+                    self._send_machine()
+                case {"ask": "machine"}:
+                    self._is_timing = True
+                    self._send_machine()
                 case _:
                     self._move(request)
                     self._draw()

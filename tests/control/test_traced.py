@@ -226,7 +226,7 @@ def test_the_graph_does_not_grow_with_the_length():
 def test_nothing_is_kept_without_a_recording(monkeypatch):
     made = []
     monkeypatch.setattr("workbench.control.base.Steps", lambda x: made.append(Steps(x)) or made[-1])
-    f, W = wb.cached(rnn), wb.variable(np.eye(3))
+    f, W = wb.cached(rnn, native=False), wb.variable(np.eye(3))
     for _ in range(2):
         f(np.ones((5, 3)), W)
         with wb.record():

@@ -238,3 +238,38 @@ def test_a_closed_view_lets_go_of_its_op(show):
     view.close()
     gc.collect()
     assert entry() is None
+
+
+def machine_of(view):
+    view._answer({"ask": "machine"})
+    return piece(view, "machine")
+
+
+def test_machine_code_is_listed_with_its_times(show):
+    def f(w, xs):
+        h = wb.foreach(lambda x, h: (None, np.tanh(h @ w + x)), xs, xs[0])[1]
+        return np.sort(h * wb.random.normal(size=h.shape)) * 2
+
+    op, args = wb.cached(f), (np.eye(64), np.ones((300, 32, 64)))
+    op(*args)
+    view = show(op)
+    assert piece(view, "plan")["isNative"] and view.machine == "null"
+    assert machine_of(view)["notices"] == [
+        "Call it again, and this code is compiled and can be timed."
+    ]
+    op(*args)
+    view.catch_up()
+    report = piece(view, "machine")
+    by_op = {each["ops"][-1]["name"]: each for each in report["pieces"] if each["ops"]}
+    product = by_op["matmul"]
+    assert product["detail"].startswith("32 × 64 by 64 × 64") and product["runs"] == 300
+    assert "llvm.fmuladd" in product["code"] and product["seconds"] > 0
+    assert by_op["random_normal"]["kind"] == "NumPy" and not report["notices"]
+
+
+def test_values_in_registers_take_no_memory(show):
+    op = wb.cached(wasteful)
+    op(X), op(X)
+    memory = piece(show(op), "plan")["memory"]
+    assert [peak["bytes"] for peak in memory["peaks"]] == [40_000, 24_000, 8000]
+    assert not memory["buffers"] and len(memory["others"]) == 1

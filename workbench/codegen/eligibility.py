@@ -27,7 +27,8 @@ def is_eligible(node: GraphNode, origins: Mapping[Symbol, GraphNode]) -> bool:
     if node.bodies:
         # Only the outputs of a `while_loop` can differ from the body's, in their count of rows.
         parts = (_all_fixed(body.outputs) and is_wholly_eligible(body) for body in node.bodies)
-        return _all_fixed(node.inputs) and all(parts)
+        is_marked = any(body.marks for body in node.bodies)  # their gradients are kept step by step
+        return not is_marked and _all_fixed(node.inputs) and all(parts)
     stays = not node.primitive.is_impure and node.op != "to"
     return stays and _all_fixed(node.inputs + node.outputs)
 

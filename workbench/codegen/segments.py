@@ -91,14 +91,21 @@ def _as_segment(
 
 
 def _steps_from(node: GraphNode, path: Symbol) -> GraphNode:
+    return GraphNode(_STEPS, (path, *node.inputs), 1 + len(node.inputs), (node,), node.outputs[-1:])
+
+
+def _repeatable(values: list[Any], node: Any) -> Any:
     """Generated code keeps no steps that Python could open, so they are made again on demand."""
-    control: Any = node.primitive
+    path, *operands = values
+    if hasattr(path, "path"):  # the segment declined, and NumPy ran it
+        return path
+    return node.primitive.repeatable(operands, node.parameters, int(path))
 
-    def repeatable(values: list[Any]) -> Any:
-        path, *operands = values
-        if hasattr(path, "path"):  # the segment declined, and NumPy ran it
-            return path
-        return control.repeatable(operands, node.parameters, int(path))
 
-    op = Op("steps", repeatable, joint=lambda *_: None, is_impure=True, listed=False)
-    return GraphNode(op, (path, *node.inputs), 1 + len(node.inputs), (), node.outputs[-1:])
+class _Steps(Op):
+    """A class of its own keeps it out of the table of ops that graph files may name."""
+
+    __slots__ = ()
+
+
+_STEPS = _Steps("steps", _repeatable, joint=lambda *_: None, is_impure=True, listed=False)

@@ -28,6 +28,8 @@ def save_cached(shown: object, archive: Archive) -> int:
 
 
 class _Tour(CachedView):
+    _is_timing = True
+
     def open(self) -> None:
         """Unlike a widget's, this connects to no notebook."""
 

@@ -42,7 +42,8 @@ export function memoryTab(chart, find) {
     lifetimes("Allocated at each call", chart.others),
     note(
       "A bar runs from the op that makes a value to the last op that reads it. Inputs, constants, " +
-        "views and values whose size depends on the data are not counted.",
+        "views, values that stay in registers, and those whose size depends on the data are not " +
+        "counted.",
     ),
   ];
 }

@@ -2,17 +2,18 @@
 
 import { Graphs } from "./cached-graphs.js";
 import { History } from "./cached-history.js";
+import { machineTab } from "./cached-machine.js";
 import { memoryTab } from "./cached-memory.js";
 import { Switch, counted, prose } from "./cached-parts.js";
 import { RewriteSlider } from "./cached-slider.js";
 import { cacheTab, codeTab } from "./cached-tables.js";
 import { COMMANDS, button, listenForKeys } from "./controls.js";
-import { clamp, fill, html } from "./dom.js";
+import { clamp, fill, html, note } from "./dom.js";
 import { Kernel, newestOnly } from "./kernel.js";
 
 /** @import { Actions } from "./controls.js" */
 
-const PIECES = /** @type {const} */ (["scene", "cache", "plan", "traced", "rewritten"]);
+const PIECES = /** @type {const} */ (["scene", "cache", "plan", "machine", "traced", "rewritten"]);
 const [LEAST_HEIGHT, MAX_HEIGHT] = [200, 520];
 const PAN_STEP = 80;
 const ZOOM_STEP = 1.25;
@@ -20,7 +21,8 @@ const ZOOM_STEP = 1.25;
 export class CachedView {
   /**
    * @type {{scene: CachedScene, cache: CacheReport | null, plan: PlanData | null,
-   *   traced: TracedPicture | null, rewritten: TracedPicture | null}}
+   *   machine: MachineReport | null, traced: TracedPicture | null,
+   *   rewritten: TracedPicture | null}}
    */
   #data = Object();
   /** @type {Record<string, string>} The JSON that each piece of the data came from. */
@@ -112,7 +114,8 @@ export class CachedView {
 
   get #tabNames() {
     const { plan, cache } = this.#data;
-    return [...(plan ? ["Graphs", "Memory", "Code"] : []), ...(cache ? ["Cache"] : [])];
+    const names = plan ? ["Graphs", "Memory", "Code"] : [];
+    return [...names, ...(plan?.isNative ? ["Machine code"] : []), ...(cache ? ["Cache"] : [])];
   }
 
   /** Pieces that change together arrive together, so this takes in all that have. */
@@ -136,7 +139,7 @@ export class CachedView {
       const height = clamp(graphs.sharedHeight, LEAST_HEIGHT, MAX_HEIGHT);
       this.element.style.setProperty("--wb-height", `${height}px`);
     }
-    const redrawn = changed.some((piece) => piece !== "scene" && piece !== "cache");
+    const redrawn = changed.some((piece) => !["scene", "cache", "machine"].includes(piece));
     if (redrawn) graphs.showRewritten(rewritten);
     this.#openTab(hadPlan && this.#tabNames.includes(this.#tab) ? this.#tab : this.#tabNames[0]);
     graphs.paint();
@@ -145,7 +148,7 @@ export class CachedView {
 
   /** @param {string} tab */
   #openTab(tab) {
-    const { scene, cache, plan } = this.#data;
+    const { scene, cache, plan, machine } = this.#data;
     if (tab !== this.#tab) this.#sheet.scrollTo(0, 0);
     this.#tab = this.#sheet.ariaLabel = tab;
     this.#tabs.show(this.#tabNames, this.#tabNames.indexOf(tab));
@@ -166,6 +169,10 @@ export class CachedView {
     if (tab === "Cache" && cache) fill(this.#sheet, ...cacheTab(cache, choose));
     if (tab === "Memory" && plan) fill(this.#sheet, ...memoryTab(plan.memory, find));
     if (tab === "Code" && plan) fill(this.#sheet, ...codeTab(plan.code, find));
+    if (tab === "Machine code") {
+      fill(this.#sheet, ...(machine ? machineTab(machine, find) : [note("Timing…")]));
+      if (!machine) this.#ask("machine");
+    }
     if (hadFocus) this.#sheet.focus({ preventScroll: true });
     if (plan) this.slider.show(plan, this.#position, this.graphs.replaying);
   }

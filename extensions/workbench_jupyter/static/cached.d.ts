@@ -66,6 +66,26 @@ interface PlanData {
   memory: MemoryChart;
   code: { lines: { text: string; node: number | null; meaning: string }[]; leftOut: number };
   phases: string[];
+  isNative: boolean;
+}
+
+interface MachinePiece {
+  kind: "Region" | "Product" | "NumPy";
+  detail: string;
+  /** `node` is null for an op that the graphs do not show, such as one in a loop's body. */
+  ops: { name: string; node: number | null }[];
+  moreOps: number;
+  sources: string[];
+  code: string;
+  /** For all its runs in one call. */
+  seconds: number | null;
+  runs: number;
+}
+
+interface MachineReport {
+  pieces: MachinePiece[];
+  seconds: number;
+  notices: string[];
 }
 
 interface CacheReport {

@@ -54,6 +54,7 @@ class Listing:
     """If `is_timed`, two slots for each piece add up its processor ticks and its runs."""
 
     def __init__(self, lowered: Lowered, target: Target, is_timed: bool = False) -> None:
+        self.lowered = lowered
         self._module, self._out, self._is_timed = Module(target), Writer(), is_timed
         block = self._planned(lowered.block, 0)
         statements = list(walk(block))

@@ -1,21 +1,22 @@
 """Running a segment of a graph as machine code, which is compiled when it is first needed."""
 
 import functools
-import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from workbench.codegen.cpu import machine, timing
 from workbench.codegen.cpu.executable import Executable
+from workbench.codegen.cpu.listing import Listing
 from workbench.codegen.cpu.runtime import MISMATCH
+from workbench.codegen.program import lower
 from workbench.codegen.scalar import Unsupported
 from workbench.codegen.views import Shape, dense_strides
 from workbench.graph.ir import Graph
 
 Layout = tuple[Shape, ...]
 _MOST_LAYOUTS = 4  # further ones are copied to be contiguous
-_LARGEST_KEPT_BYTES = 1 << 16
 _PASSIVE = frozenset({"ignore", "warn"})
 
 
@@ -41,7 +42,9 @@ class Runner:
         self.latest: Executable | None = None
         self.why_not: str | None = None
         self.declined = 0
-        self.first_call: tuple[Layout, list[Any]] = (), []
+        self._example: tuple[Layout, list[Any]] = (), []
+        self._preview: Listing | None = None
+        self._timings: list[timing.Timed] = []
 
     def __call__(self, *inputs: Any) -> Sequence[Any]:
         # Machine code does not notice floating-point errors, so NumPy must if asked to act on them.
@@ -86,17 +89,25 @@ class Runner:
         except Unsupported as lack:
             self.why_not = str(lack)
             return MISMATCH
-        if self.latest is None:
-            self.first_call = layout, list(map(_example, arrays, values))
-        self.latest = self._executables[layout]
+        if self.latest is not self._executables[layout]:
+            self.latest, self._timings = self._executables[layout], []
+            self._example = layout, list(map(timing.example, arrays, values))
         return self._executables[layout].run(arrays)
 
+    # For the view
 
-def _example(array: Any, given: Any) -> Any:
-    """To time the code on. A large input is not kept alive, and small ones may decide a path."""
-    if array.nbytes > _LARGEST_KEPT_BYTES or not (
-        array.flags.c_contiguous or array.flags.f_contiguous
-    ):
-        is_as_given = given.ctypes.data == array.ctypes.data and given.dtype is array.dtype
-        return weakref.ref(given if is_as_given else array)
-    return array.copy("K")
+    def listing(self) -> Listing | None:
+        """Of the latest call, or what a call would get. None if NumPy runs it."""
+        if self.latest is None and self._preview is None and self.why_not is None:
+            try:
+                lowered = lower(self.graph, [None] * len(self.graph.inputs))
+                self._preview = Listing(lowered, machine.host())
+            except Unsupported as lack:
+                self.why_not = str(lack)
+        return self.latest.listing if self.latest else self._preview
+
+    def timings(self) -> list[timing.Timed]:
+        """One for each piece of the listing, or none if it has not run."""
+        if self.latest is not None and not self._timings:
+            self._timings = timing.measure(self.graph, *self._example)
+        return self._timings

@@ -4,6 +4,7 @@ import ctypes
 import functools
 import time
 import weakref
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,17 +12,17 @@ import numpy as np
 
 from workbench.codegen.cpu import machine
 from workbench.codegen.cpu.executable import Executable, Workspace
-from workbench.codegen.cpu.listing import DECLINED, Piece
-from workbench.codegen.cpu.runner import Runner
-from workbench.codegen.views import View
+from workbench.codegen.cpu.listing import DECLINED
+from workbench.codegen.views import Shape, View
+from workbench.graph.ir import Graph
 
+_LARGEST_KEPT_BYTES = 1 << 16
 _LONGEST_SECONDS = 2.0
 _RUNS, _ENOUGH_SECONDS = 20, 0.05
 
 
 @dataclass(frozen=True)
 class Timed:
-    piece: Piece
     seconds: float  # in one call of the segment
     runs: int
 
@@ -33,10 +34,19 @@ def _filler(view: View) -> Any:
     return np.ndarray(view.shape, view.dtype, values, 0, strides)
 
 
-def measure(runner: Runner) -> list[Timed]:
-    """On its first inputs, at best of several runs. A loop that takes too long is cut short."""
-    layout, examples = runner.first_call
-    timed = Executable(runner.graph, layout, keeps_memory=True, is_timed=True)
+def example(array: Any, given: Any) -> Any:
+    """An input to time on later. A small one may decide a path. A large one is not kept alive."""
+    if array.nbytes <= _LARGEST_KEPT_BYTES and (
+        array.flags.c_contiguous or array.flags.f_contiguous
+    ):
+        return array.copy("K")
+    is_as_given = given.ctypes.data == array.ctypes.data and given.dtype is array.dtype
+    return weakref.ref(given if is_as_given else array)
+
+
+def measure(graph: Graph, layout: Sequence[Shape], examples: list[Any]) -> list[Timed]:
+    """The best of several runs. A loop that takes too long is cut short."""
+    timed = Executable(graph, layout, keeps_memory=True, is_timed=True)
     listing, space = timed.listing, Workspace(timed.listing)
     inputs = [each() if type(each) is weakref.ref else each for each in examples]
     pairs = zip(inputs, timed.lowered.inputs, strict=True)
@@ -51,7 +61,7 @@ def measure(runner: Runner) -> list[Timed]:
         best = np.minimum(best, counters[:, 0] * _seconds_of_a_tick())
         if run and time.perf_counter() > began + _ENOUGH_SECONDS:
             break
-    return list(map(Timed, listing.pieces, best.tolist(), counters[:, 1].tolist()))
+    return list(map(Timed, best.tolist(), counters[:, 1].tolist()))
 
 
 @functools.cache

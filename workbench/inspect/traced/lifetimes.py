@@ -21,7 +21,7 @@ MAX_CURVE_POINTS = 400
 
 def memory_chart(part: Part) -> dict[str, Any]:
     """Positions count the ops of the optimised graph."""
-    memory, nodes = part.plan.memory, part.plan.graph.nodes
+    memory, nodes = part.memory, part.plan.graph.nodes
     in_buffer = defaultdict(list)
     for life in memory.lifetimes:
         in_buffer[life.buffer].append(life)
@@ -42,7 +42,7 @@ def memory_chart(part: Part) -> dict[str, Any]:
 
     buffers = [row(f"b{lives[0].buffer}", lives) for lives in _chosen(in_buffer.values())]
     others = [row("", lane) for lane in _chosen(lanes)]
-    kept, planned = _curves(memory, len(nodes))
+    kept, planned = _curves(MemoryPlan(part.plan.graph, reuse=False), memory, len(nodes))
     return {
         "opCount": len(nodes),
         "peaks": [{"bytes": each, "text": bytes_text(each)} for each in part.peak_bytes],
@@ -92,13 +92,16 @@ def _lanes(lives: list[Lifetime]) -> list[list[Lifetime]]:
     return lanes
 
 
-def _curves(memory: MemoryPlan, op_count: int) -> tuple[list[int], list[int]]:
+def _curves(
+    unplanned: MemoryPlan, memory: MemoryPlan, op_count: int
+) -> tuple[list[int], list[int]]:
     """The bytes held at each op, if every value were kept, and under the plan."""
     kept, planned = np.zeros((2, op_count + 2), np.int64)
     planned[0] = sum(spec.nbytes for spec in memory.buffers)
+    for life in unplanned.lifetimes:
+        kept[life.first] += life.symbol.spec.nbytes
     for life in memory.lifetimes:
         size = life.symbol.spec.nbytes
-        kept[life.first] += size
         if life.buffer is None:
             planned[life.first] += size
             planned[life.last + 1] -= size

@@ -11,6 +11,7 @@ from workbench.cached.op import CachedOp
 from workbench.cached.plan import Plan
 from workbench.graph.ir import Graph, GraphNode
 from workbench.graph.rewriting import Rewrite, after_rewrites
+from workbench.inspect.traced.machine import memory_of
 from workbench.inspect.traced.names import Names
 
 PAGE_OPS = 200  # The view draws this many ops at a time.
@@ -57,10 +58,14 @@ class Part:
         return replace(self.plan.graph, regions=stage.regions) if fusing else stage
 
     @cached_property
+    def memory(self) -> MemoryPlan:
+        return memory_of(self.plan)
+
+    @cached_property
     def peak_bytes(self) -> tuple[int, int, int]:
         """With every value kept, before and after the rewrites, and then with the memory plan."""
-        traced, memory = MemoryPlan(self.plan.traced, reuse=False), self.plan.memory
-        return traced.unplanned_bytes, memory.unplanned_bytes, memory.peak_bytes
+        before, after = (MemoryPlan(x, reuse=False) for x in (self.plan.traced, self.plan.graph))
+        return before.unplanned_bytes, after.unplanned_bytes, self.memory.peak_bytes
 
     @property
     def page_count(self) -> int:

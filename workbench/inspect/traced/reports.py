@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
+from workbench.cached.buffers import is_native
 from workbench.cached.entry import Entry
 from workbench.cached.op import CachedOp
 from workbench.cached.reasons import describe
 from workbench.cached.signature import Same
 from workbench.core.sites import Source
+from workbench.graph.ir import GraphNode
 from workbench.inspect.labels import printable, shorten
 from workbench.inspect.traced.names import bytes_text, counted
 from workbench.inspect.traced.parts import Part, entries_of
@@ -55,12 +57,20 @@ def code_listing(part: Part) -> dict[str, Any]:
     rows = [
         {
             "text": shorten(text, MAX_TEXT),
-            "node": node.id if (node := part.plan.lines.get(number)) else None,
-            "meaning": shorten(part.names.statement(node), MAX_TEXT) if node else "",
+            **_meaning(part.plan.lines.get(number), part),
         }
         for number, text in enumerate(lines[:MAX_CODE_LINES], 1)
     ]
     return {"lines": rows, "leftOut": len(lines) - len(rows)}
+
+
+def _meaning(node: GraphNode | None, part: Part) -> dict[str, Any]:
+    if node is None:
+        return {"node": None, "meaning": ""}
+    if is_native(node):
+        inside = node.primitive.graph.nodes  # type: ignore[attr-defined]
+        return {"node": inside[0].id, "meaning": f"{counted(len(inside), 'op')} in machine code"}
+    return {"node": node.id, "meaning": shorten(part.names.statement(node), MAX_TEXT)}
 
 
 def source_outline(source: Source) -> dict[str, Any]:
