@@ -15,6 +15,15 @@ def loss(W, h):
 step = wb.cached(wb.grad(loss))
 step(np.eye(4), np.ones((2, 4)))
 step"""
+LOOP = """import numpy as np, workbench as wb
+def loss(weights, xs):
+    U, W = weights
+    h = wb.foreach(lambda x, h: (None, np.tanh(x @ U + h @ W)), xs, np.zeros((8, 32)))[1]
+    return np.sum(h**2)
+step = wb.cached(wb.value_and_grad(loss))
+for _ in range(3):
+    step([np.eye(16, 32), np.eye(32)], np.ones((100, 8, 16)))
+step"""
 METHOD = """import numpy as np, workbench as wb
 class Model:
     @wb.cached
@@ -90,3 +99,18 @@ def test_a_method_and_a_graph_end_a_cell(open_notebook):
     graph = notebook.view(1)
     expect(graph.card("h = tanh")).to_have_count(2)
     expect(graph.button("Cache")).to_have_count(0)
+
+
+def test_machine_code_shows_each_piece_with_its_time(open_notebook):
+    view = View(open_notebook(LOOP).run(0).locator(".wb"))
+    view.button("Machine code").click()
+    expect(view.root).to_contain_text("One call spends")
+    region = view.root.locator("details", has_text="tanh").first
+    expect(region.locator("summary")).to_contain_text("100 times")
+    expect(region.locator("summary")).to_contain_text("µs")
+    region.locator("summary").click()
+    expect(region.get_by_label("LLVM code")).to_contain_text("fdiv")
+    total = view.root.locator("details", has_text="sum").first
+    total.locator("summary").click()
+    total.get_by_role("button", name="sum").first.click()
+    expect(view.panel.locator("mark")).to_have_text("np.sum(h**2)")
