@@ -1,6 +1,7 @@
 """Each program runs twice, with and without recording. The plain run is the reference."""
 
 import copy
+import random
 
 import numpy as np
 import pytest
@@ -253,3 +254,44 @@ def test_recording_changes_nothing_and_the_engine_agrees_with_torch(name):
             if (stepped := stepper.grad(node)) is not None:
                 heard = np.zeros(node.shape) if node.grad is None else node.grad
                 assert_allclose(stepped, heard, **close, err_msg=repr(node))
+
+
+def random_views_and_writes(seed, x, linear):
+    chance = random.Random(seed)
+    pool, total = [linear(x) if seed % 2 else 1 * x], 0
+    for _ in range(8):
+        t = chance.choice(pool)
+        match chance.choice(["row", "rest", "transpose", "reshape", "scale", "add", "set", "read"]):
+            case "row" if t.ndim:
+                pool.append(t[chance.randrange(len(t))])
+            case "rest" if t.ndim and len(t) > 1:
+                pool.append(t[1:])
+            case "transpose":
+                pool.append(t.transpose(0, -1))
+            case "reshape":
+                pool.append(t.reshape(-1))
+            case "scale":
+                t.mul_(1.5)
+            case "add":
+                t.add_(x.mean())
+            case "set" if t.ndim:
+                t[0] = x.sum().sin()
+            case _:
+                total = total + (t + 1).square().sum()
+    return total + sum(t.sin().sum() for t in pool)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_random_views_and_writes(seed):
+    x, other = (torch.randn(2, 3, 4, dtype=torch.float64, requires_grad=True) for _ in range(2))
+    linear = nn.Linear(4, 4).double()
+    with wb.torch.record() as tape:
+        loss = random_views_and_writes(seed, x, linear)
+    loss.backward()
+    stepper = wb.Stepper(loss)
+    stepper.run()
+    for node in tape.nodes:
+        if (stepped := stepper.grad(node)) is not None:
+            assert_allclose(stepped, 0 if node.grad is None else node.grad, atol=1e-9)
+    random_views_and_writes(seed, other, linear).backward()
+    assert_allclose(tape.replay({x: other.detach().numpy()})["x"].grad, other.grad, atol=1e-9)

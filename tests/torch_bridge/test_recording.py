@@ -400,8 +400,8 @@ def test_torchs_transforms_work_inside_the_block():
 
 def test_a_model_that_is_built_inside_the_block():
     with wb.torch.record() as tape:
-        model = nn.Sequential(nn.Linear(2, 3))
-        model(torch.ones(2))
+        model = nn.Sequential(nn.Linear(2, 3)).double()
+        model(torch.ones(2).double())
     assert [node.name for node in tape.nodes[:2]] == ["0.weight", "0.bias"]
 
 

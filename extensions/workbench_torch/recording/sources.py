@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor, nn
 
 from workbench.core.memory import Log
@@ -170,7 +169,7 @@ class Sources:
         """The node for the present value of a parameter, or of any tensor that wants a gradient."""
         known = self._known.get(id(tensor))
         if known is not None and known.leaf is not None:
-            if known.is_unnamed and torch.is_grad_enabled():  # first seen while being initialised
+            if known.is_unnamed and modules:  # it was first seen while its module was being built
                 variable: Any = known.leaf.variable
                 variable.name = self.name_of(tensor, modules) or variable.name
                 known.is_unnamed = False
