@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import workbench as wb
+from workbench.core.sums import KEEP
 from workbench.graph.rewriting import after_rewrites
 
 X = np.array([[1.0, -0.0], [np.inf, 3.0]])
@@ -29,6 +30,7 @@ def plan_of(f, x=X, **flags):
         ("merged reshapes", lambda x: x.reshape(4).reshape(1, 4), ["reshape"]),
         ("implicit broadcast", lambda x: x + np.broadcast_to(x[0], (2, 2)), ["getitem", "add"]),
         ("square", lambda x: x**2, ["multiply"]),
+        ("already masked", lambda x: KEEP(KEEP(x, mask := x > 1), mask), ["greater", "keep"]),
         ("common subexpression", lambda x: x[0] * 2 + x[0] * 2, ["getitem", "multiply", "add"]),
         ("fusion", lambda x: np.exp(-x).sum(), ["negative", "exp", "sum"]),
     ],

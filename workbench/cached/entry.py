@@ -1,7 +1,7 @@
 """One traced version of a cached function, and how a call runs on it."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from workbench.cached.signature import HISTORIES, history, private_values
 from workbench.cached.tracing import Effects, FunctionTrace, Result, gradient_state, write_back
 from workbench.core import devices, trees
 from workbench.core.array import Array, raw
-from workbench.core.dispatch import unrecorded
+from workbench.core.dispatch import SCALARS, unrecorded
 from workbench.core.errors import TraceError
 from workbench.core.modes import state
 from workbench.core.op import Value
@@ -22,6 +22,8 @@ from workbench.core.variables import backward_passes
 from workbench.core.views import View, in_order
 from workbench.graph.ir import Graph, Symbol, constant_symbol
 from workbench.graph.replay import replay
+
+_ONLY_ARRAYS = frozenset([np.ndarray])
 
 
 class Entry:
@@ -35,13 +37,13 @@ class Entry:
         self.effects: Effects = trace.effects
         self.has_effects = bool(trace.effects.writes or trace.effects.events)
         self._results = trace.results
-        self._returns_first_output = trace.results == Result("output", 0)
+        self._nest = _nesting(trace.results)
         self._returned = trace.returned_outputs
         self._lost = [at for at, kind in enumerate(trace.histories) if kind == 2]
         self._zero_dimensional = [at for at, x in enumerate(trace.output_values) if not x.ndim]
         self._changed = {at for at, _output in trace.effects.writes}
         self._changed |= {at for _event, at in trace.effects.events if at is not None}
-        self.draws = bool(self.program.kept)
+        self.draws = _draws(graph)
         self._scalars = [isinstance(each, np.generic) for each in trace.output_values]
         self._tracked = [at for at, kind in enumerate(trace.histories) if kind == 1]
         self._saves = bool(self._tracked or graph.marks)
@@ -166,17 +168,18 @@ class Entry:
             return self.finish(
                 given, self.program.plan().run(*private_values(given)), None, plain
             ), None
-        values = [
-            x._value if isinstance(x, Array) else np.float64(x) if type(x) is float else x
-            for x in given
-        ]
+        values = given
+        if not _ONLY_ARRAYS.issuperset(map(type, given)):
+            values = [
+                x._value if isinstance(x, Array) else np.float64(x) if type(x) is float else x
+                for x in given
+            ]
         plan = self.program.plan()
-        outputs = list(plan.run(*values))
+        outputs = plan.run(*values)
         # A result must not be, or look into, an array that the caller can write to.
-        copies = plain or np.ndarray in map(type, given)
-        for at, output in enumerate(outputs):
-            if copies and plan.shared_outputs[at] and not self._scalars[at]:
-                outputs[at] = np.copy(output)
+        if True in plan.shared_outputs and (plain or np.ndarray in map(type, given)):
+            flags = zip(outputs, plan.shared_outputs, self._scalars, strict=True)
+            outputs = tuple([np.copy(x) if shared > scalar else x for x, shared, scalar in flags])
         if plain and not self.has_effects:
             return self._result(given, self._like_eager(outputs)), None
         return self.finish(given, outputs, None, plain), None
@@ -185,7 +188,10 @@ class Entry:
         """A rewrite may have put a scalar in the place of a 0-d array, or the reverse."""
         outputs = list(outputs)
         for at in self._zero_dimensional:
-            outputs[at] = outputs[at][()] if self._scalars[at] else np.copy(outputs[at])
+            if not self._scalars[at]:
+                outputs[at] = np.copy(outputs[at])
+            elif type(outputs[at]) not in SCALARS:
+                outputs[at] = outputs[at][()]
         return outputs
 
     def _inline(self, given: list[Any], kept: dict[Symbol, Value], was_traced: bool) -> Any:
@@ -247,8 +253,8 @@ class Entry:
                 getattr(given[at]._variable, event)()
 
     def _result(self, given: list[Any], outputs: list[Any]) -> Any:
-        if self._returns_first_output:
-            return outputs[0]
+        if self._nest is not None:
+            return self._nest(outputs)
 
         def leaf(result: Result) -> Any:
             if result.kind == "output":
@@ -263,6 +269,35 @@ class Entry:
             return given[result.what] if result.kind == "input" else result.what
 
         return trees.map_leaves(leaf, self._results)
+
+
+def _draws(graph: Graph) -> bool:
+    """Whether it may use up random numbers. A loop is impure only by what is in its body."""
+    return any(
+        any(map(_draws, node.bodies)) if node.bodies else node.op != "control_backward"
+        for node in graph.nodes
+        if node.primitive.is_impure
+    )
+
+
+def _nesting(results: Any) -> Callable[[Sequence[Any]], Any] | None:
+    """One expression that nests the outputs, if the results are only those in plain containers."""
+    keys: dict[str, Any] = {}
+
+    def source(tree: Any) -> str:
+        if type(tree) is Result and tree.kind == "output":
+            return f"outputs[{tree.what:d}]"
+        if type(tree) is dict:
+            names = [f"key{id(key)}" for key in tree]
+            keys.update(zip(names, tree, strict=True))
+            return f"{{{', '.join(map('{}: {}'.format, names, map(source, tree.values())))}}}"
+        before, after = {tuple: ("(", ")"), list: ("[", "]")}[type(tree)]
+        return before + "".join(f"{source(item)}, " for item in tree) + after
+
+    try:
+        return eval(f"lambda outputs: {source(results)}", keys)  # type: ignore[no-any-return]
+    except (KeyError, SyntaxError, RecursionError):  # another kind of result, or a very deep one
+        return None
 
 
 def exported(array: Any, arguments: list[Any]) -> Any:

@@ -67,15 +67,18 @@ def flatten(items: Iterable[Any], key: list[Any], inputs: list[Any]) -> None:
     """Add one entry to `key` for each container and leaf, and each array or float to `inputs`."""
     for item in items:
         kind = type(item)
-        if kind is Array or kind is View or (isinstance(item, Array) and item.storage == "dense"):
+        if kind is np.ndarray and (dtype := item.dtype).kind in "biufc":
+            inputs.append(item)
+            key.append((kind, item.shape, dtype, item.strides))
+        elif kind is list or kind is tuple:
+            key.append((kind, len(item)))
+            flatten(item, key, inputs)
+        elif kind is Array or kind is View or (isinstance(item, Array) and item.storage == "dense"):
             value, node, storage = item._value, item._node, item._storage
             is_variable = storage is not None and storage.variable is not None and kind is Array
             inputs.append(item)
             layout = (value.shape, value.dtype, value.strides, type(value), value.device)
             key.append((Array, layout, type(node) is Lost, node is None, is_variable))
-        elif kind is np.ndarray and item.dtype.kind in "biufc":
-            inputs.append(item)
-            key.append((kind, item.shape, item.dtype, item.strides))
         elif kind is float:
             inputs.append(item)
             key.append((kind,))

@@ -52,7 +52,7 @@ class _Group:
         self._is_closed = False
 
     def admits(self, assign: Assign) -> bool:
-        if self._is_closed or assign.target.shape != self.region.shape or assign.target.lookup:
+        if self._is_closed or assign.target.shape != self.region.shape or _stays_alone(assign):
             return False
         return not any(
             (writes or they_write)
@@ -64,9 +64,14 @@ class _Group:
 
     def add(self, assign: Assign) -> None:
         self.region.assigns.insert(0, assign)
-        self._is_closed = bool(assign.target.lookup) or len(self.region.assigns) >= MOST_ASSIGNS
+        self._is_closed = _stays_alone(assign) or len(self.region.assigns) >= MOST_ASSIGNS
         for use in _uses(assign):
             self._uses[use[0].buffer].add(use)
+
+
+def _stays_alone(assign: Assign) -> bool:
+    """These need loops of their own kind."""
+    return assign.target.lookup is not None or assign.is_transposing
 
 
 def _uses(assign: Assign) -> list[tuple[View, bool, bool]]:

@@ -21,7 +21,7 @@ BLAS_FROM = 1 << 30  # multiplications
 FEW_ROWS = 16
 _LONGEST_SUM, _BLOCK = 1024, 512  # longer ones go in blocks, for accuracy and for the cache
 # Rough costs, in vector multiplications.
-_VECTOR_BYTES, _COPYING_AN_ENTRY, _ADDING_UP_A_VECTOR = 64, 2, 10
+_VECTOR_BYTES, _COPYING_AN_ENTRY, _ADDING_UP_A_VECTOR = 64, 1, 10
 
 
 @defines(np.matmul)

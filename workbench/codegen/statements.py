@@ -60,6 +60,15 @@ class Assign(Statement):
         return (self.target,)
 
     @property
+    def is_transposing(self) -> bool:
+        """Whether it only copies an array to a layout that is contiguous along another axis."""
+        if self.value.op != "load" or not self.is_plain or self.target.size < 256:
+            return False
+        to, source = self.target.strides, self.value.source.strides
+        is_dense = 1 in to and 1 in source and 0 not in source and not self.value.source.lookup
+        return is_dense and to.index(1) != source.index(1)
+
+    @property
     def is_plain(self) -> bool:
         """Whether each position has an entry of the target to itself."""
         return self.combine is None and self.target.lookup is None

@@ -132,6 +132,17 @@ def square(node: GraphNode, _context: Context) -> Replacement:
     return None
 
 
+def already_masked(node: GraphNode, context: Context) -> Replacement:
+    """A gradient that is zero outside a mask need not be masked with it again."""
+    if not _is(node, "keep") or (maker := context.producers.get(node.inputs[0])) is None:
+        return None
+    from_loop = maker.op == "control_backward" and node.inputs in zip(
+        maker.outputs[::2], maker.outputs[1::2], strict=False
+    )
+    twice = _is(maker, "keep") and maker.inputs[1] is node.inputs[1]
+    return node.inputs[:1] if from_loop or twice else None
+
+
 def _comparable(value: Any) -> Any:
     # By text, because 1, 1.0 and True are equal, and so are 0.0 and -0.0.
     simple = isinstance(value, (int, float, complex, str, slice, np.generic, np.dtype))
@@ -162,5 +173,6 @@ RULES: tuple[Callable[[GraphNode, Context], Replacement], ...] = (
     merged_reshapes,
     implicit_broadcast,
     square,
+    already_masked,
     common_subexpression,
 )

@@ -127,7 +127,7 @@ class Printer:
             return value(
                 f"call {kind} @llvm.{_INTRINSICS[op]}({', '.join(map(self._typed, operands))})"
             )
-        if op == "ldexp" and self._module.target.has_masks and self._lanes.width in (8, 16):
+        if op == "ldexp" and self._module.target.has_masks and self._lanes.width in (8, 16, 32, 64):
             power = self._typed(operands[1].astype(np.int32))
             return value(f"call {kind} @llvm.ldexp({self._typed(operands[0])}, {power})")
         return self._unless(x) if op == "unless" else self._function(x)

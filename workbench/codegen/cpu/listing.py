@@ -18,6 +18,7 @@ from workbench.codegen.cpu.machine import Target
 from workbench.codegen.cpu.nests import Nest
 from workbench.codegen.cpu.regions import NestPrinter
 from workbench.codegen.cpu.tiles import Tiling
+from workbench.codegen.cpu.transposing import write_transposition
 from workbench.codegen.cpu.writer import UNLIKELY, Number, Writer
 from workbench.codegen.program import Lowered
 from workbench.codegen.statements import (
@@ -178,6 +179,9 @@ class Listing:
         return work
 
     def _nest(self, nest: Nest, out: Writer, pointers: list[str], task: Number) -> None:
+        if nest.is_transposing:
+            write_transposition(nest, out, pointers, task)
+            return
         NestPrinter(self._module, out, nest, task).write(
             dict(zip(nest.strides, pointers, strict=True))
         )

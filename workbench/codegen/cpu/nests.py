@@ -11,6 +11,7 @@ from workbench.codegen.builder import load
 from workbench.codegen.cpu.expressions import cost_of
 from workbench.codegen.cpu.lanes import next_power_of_two
 from workbench.codegen.cpu.machine import Target
+from workbench.codegen.cpu.vector_math import FUNCTIONS
 from workbench.codegen.scalar import as_scalar
 from workbench.codegen.statements import Assign, Region, Statement
 from workbench.codegen.views import Buffer, Shape, View
@@ -18,6 +19,7 @@ from workbench.codegen.views import Buffer, Shape, View
 # Work is counted in instructions. Less than this takes no longer than handing it to a thread.
 _WORK_OF_A_TASK = 30_000
 _MOST_TASKS = 32
+MOST_INLINED = 8  # calls of functions such as `exp`
 _MOST_IN_A_ROW = 64  # terms that a sum may add in memory one after another, for accuracy
 
 
@@ -37,6 +39,7 @@ class Nest(Statement):
     work: float
     tasks: int = 1
     chunk: int = 0
+    is_transposing: bool = False
     task_strides: dict[View, int] = dataclasses.field(default_factory=dict)  # of partial results
 
     @property
@@ -59,6 +62,8 @@ class Nest(Statement):
 
 def plan(region: Region, target: Target, depth: int) -> list[Statement]:
     """Its nest, and those that start its reductions and add up the parts from its tasks."""
+    if transposition := _transposition(region, target):
+        return [transposition]
     nest = _arranged(region, target)
     reductions = [each for each in region.assigns if each.identity is not None]
     if not any(view.lookup for view in region.targets):  # which may name an entry twice
@@ -80,6 +85,27 @@ def plan(region: Region, target: Target, depth: int) -> list[Statement]:
             start = Assign(whole.squeezed(), as_scalar(each.identity, whole.dtype))
             before += plan(Region(start.target.shape, [start]), target, depth)
     return [*before, nest, *after]
+
+
+def _transposition(region: Region, target: Target) -> Nest | None:
+    """For `transposing`, whose tasks each have a chunk of the tiles."""
+    assign = region.assigns[0]
+    if not assign.is_transposing or assign.target.dtype.itemsize < 4 or not assign.is_stored:
+        return None
+    views = assign.target, assign.value.source
+    last = [view.strides.index(1) for view in reversed(views)]
+    axes = [axis for axis in assign.target.order if axis not in last] + last
+    shape = tuple([region.shape[axis] for axis in axes])
+    width = min(
+        target.vector_bytes // views[0].dtype.itemsize, next_power_of_two(min(shape[-2:]) + 1) // 2
+    )
+    if width < 2:
+        return None
+    tiles = math.prod(shape[:-2]) * math.ceil(shape[-2] / width) * math.ceil(shape[-1] / width)
+    work = tiles * width * 20
+    chunk = math.ceil(tiles / task_count(work))
+    strides = {view: view.permuted(axes).strides for view in views}
+    return Nest(region, shape, strides, width, work, math.ceil(tiles / chunk), chunk, True)
 
 
 def _share_out(nest: Nest, reductions: list[Assign]) -> None:
@@ -136,9 +162,21 @@ def _arranged(region: Region, target: Target) -> Nest:
     if best is not None and cost_of_an_entry(best) < cost:
         cost, lanes = cost_of_an_entry(best), min(width, next_power_of_two(loops[best][0]))
         loops.append(loops.pop(best))
+        lanes *= _vectors_at_once(region, loops[-1][0] // width, target)
     loops = loops or [(1, [0] * len(views))]
     along = {view: tuple([strides[at] for _, strides in loops]) for at, view in enumerate(views)}
     shape = tuple([size for size, _strides in loops])
     # Past the first cache, moving the bytes takes longer than the instructions do.
     traffic = sum([view.dtype.itemsize for view in views if all(view.strides)]) / 8
     return Nest(region, shape, along, lanes, (cost + traffic) * math.prod(shape))
+
+
+def _vectors_at_once(region: Region, vectors: int, target: Target) -> int:
+    """Each step of a function such as `exp` waits for the last. Several vectors fill those gaps."""
+    calls = function_count(region)
+    most = 1 if not calls else 2 if calls <= MOST_INLINED else target.registers // 8
+    return max([x for x in (2, 4) if x <= most and vectors >= 8 * x], default=1)
+
+
+def function_count(region: Region) -> int:
+    return sum(part.op in FUNCTIONS for each in region.assigns for part in each.value.parts())

@@ -9,14 +9,12 @@ import numpy as np
 from workbench.codegen import scalar
 from workbench.codegen.cpu.expressions import Module, Printer, register
 from workbench.codegen.cpu.lanes import Lanes
-from workbench.codegen.cpu.nests import Nest
-from workbench.codegen.cpu.vector_math import FUNCTIONS
+from workbench.codegen.cpu.nests import MOST_INLINED, Nest, function_count
 from workbench.codegen.cpu.writer import Number, Typed, Writer
 from workbench.codegen.statements import Assign
 from workbench.codegen.views import View
 
 Pointers = dict[View, str]
-_MOST_INLINED = 8  # calls of functions such as `exp`
 _MOST_UNCORRECTED = 16  # terms in one lane of a sum. NumPy's pairwise sum has as many.
 _INDEX = np.dtype(np.int64)
 
@@ -28,8 +26,7 @@ class NestPrinter:
         self._module, self._out, self._nest, self._task = module, out, nest, task
         self._whole = Lanes(out, nest.lanes)
         assigns = nest.region.assigns
-        calls = sum(part.op in FUNCTIONS for each in assigns for part in each.value.parts())
-        self._inlines = calls <= _MOST_INLINED
+        self._inlines = function_count(nest.region) <= MOST_INLINED
         self._reductions = [each for each in assigns if each.identity is not None]
         self._places: dict[Assign, slice] = {}  # in that list
 

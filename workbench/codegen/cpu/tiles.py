@@ -56,11 +56,9 @@ class Tiling:
         # Tiles that follow each other share a part of the larger operand, which stays in cache.
         sizes, last = [*self._batch, *self._counts], len(self._batch)
         is_small = self._inner * self._columns * size <= _CACHED_BYTES and self._rows > 16
-        places: list[Number] = [0] * len(sizes)
-        for axis in (*([last + 1, last] if is_small else [last, last + 1]), *reversed(range(last))):
-            if sizes[axis] > 1:
-                places[axis] = out.value(f"urem i64 {number}, {sizes[axis]}")
-                number = out.value(f"udiv i64 {number}, {sizes[axis]}")
+        order = [last + 1, last] if is_small else [last, last + 1]
+        found = out.unravel(number, sizes, [*order, *reversed(range(last))])
+        places = [found.get(axis, 0) for axis in range(len(sizes))]
         row, column = places[-2:]
         moved = []
         steps = [

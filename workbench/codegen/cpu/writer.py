@@ -1,6 +1,6 @@
 """Writing one LLVM function as text. Only numbers and generated names ever go into it."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 Number = int | str  # known now, or the name of an i64
@@ -113,6 +113,17 @@ class Writer:
         self.do(f"br i1 {again}, label %{top}, label %{after}")
         self.begin(after)
         return results
+
+    def unravel(
+        self, number: Number, sizes: Sequence[int], order: Iterable[int]
+    ) -> dict[int, Number]:
+        """The place along each axis that has several, with the fastest axis first in `order`."""
+        places: dict[int, Number] = {}
+        for axis in order:
+            if sizes[axis] > 1:
+                places[axis] = self.value(f"urem i64 {number}, {sizes[axis]}")
+                number = self.value(f"udiv i64 {number}, {sizes[axis]}")
+        return places
 
     def share(self, task: Number, chunk: int, total: int, tasks: int) -> tuple[Number, Number]:
         """The start and end of one task's part of a range."""
