@@ -23,6 +23,7 @@ from workbench.core.views import View, in_order
 from workbench.graph.ir import Graph, Symbol, constant_symbol
 from workbench.graph.replay import replay
 
+_BRACKETS: dict[type, tuple[str, str]] = {tuple: ("(", ")"), list: ("[", "]")}
 _ONLY_ARRAYS = frozenset([np.ndarray])
 
 
@@ -291,7 +292,7 @@ def _nesting(results: Any) -> Callable[[Sequence[Any]], Any] | None:
             names = [f"key{id(key)}" for key in tree]
             keys.update(zip(names, tree, strict=True))
             return f"{{{', '.join(map('{}: {}'.format, names, map(source, tree.values())))}}}"
-        before, after = {tuple: ("(", ")"), list: ("[", "]")}[type(tree)]
+        before, after = _BRACKETS[type(tree)]
         return before + "".join(f"{source(item)}, " for item in tree) + after
 
     try:

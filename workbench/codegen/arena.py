@@ -32,13 +32,16 @@ class Arena:
                         if buffer not in last:
                             first[position].append(buffer)
                         last[buffer] = position
-        ending = defaultdict(list)
+        ending: dict[int, dict[Buffer, tuple[int, int]]] = defaultdict(dict)
         for position, statement in enumerate(block):
             for buffer in sorted(first[position], key=lambda each: -each.nbytes):
-                ending[last[buffer]].append(self._take(buffer, taken))
+                dying = ending[position]
+                spent = next((x for x in statement.may_overwrite(buffer) if x in dying), None)
+                span = dying.pop(spent) if spent else self._take(buffer, taken)
+                ending[last[buffer]][buffer], self.offsets[buffer] = span, span[0]
             for inner in statement.blocks:
                 self._place(inner, depth + 1, taken)
-            for span in ending.pop(position, ()):
+            for span in ending.pop(position, {}).values():
                 del taken[bisect.bisect_left(taken, span)]
 
     def _take(self, buffer: Buffer, taken: list[tuple[int, int]]) -> tuple[int, int]:
@@ -50,6 +53,6 @@ class Arena:
             if begin - start >= size:
                 break
             start = end
-        self.offsets[buffer], self.nbytes = start, max(self.nbytes, start + size)
+        self.nbytes = max(self.nbytes, start + size)
         bisect.insort(taken, (start, start + size))
         return start, start + size

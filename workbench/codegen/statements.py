@@ -25,6 +25,10 @@ class Statement:
     def blocks(self) -> Sequence[list["Statement"]]:
         return ()
 
+    def may_overwrite(self, _target: Buffer, /) -> Sequence[Buffer]:
+        """Those of its sources whose memory could serve for a target, if nothing else needs it."""
+        return ()
+
     @cached_property
     def addressing(self) -> list[View]:
         return [each for view in (*self.sources, *self.targets) for each in view.addressing]

@@ -136,7 +136,7 @@ def already_masked(node: GraphNode, context: Context) -> Replacement:
     """A gradient that is zero outside a mask need not be masked with it again."""
     if not _is(node, "keep") or (maker := context.producers.get(node.inputs[0])) is None:
         return None
-    from_loop = maker.op == "control_backward" and node.inputs in zip(
+    from_loop = maker.op == "control_backward" and (node.inputs[0], node.inputs[1]) in zip(
         maker.outputs[::2], maker.outputs[1::2], strict=False
     )
     twice = _is(maker, "keep") and maker.inputs[1] is node.inputs[1]

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -49,6 +50,28 @@ class Nest(Statement):
     @property
     def targets(self) -> Sequence[View]:
         return self.region.targets
+
+    def may_overwrite(self, target: Buffer, /) -> Sequence[Buffer]:
+        """One that is laid out like the target, and is read only there and before it is stored."""
+        views = [view for view in (*self.reads, *self.targets) if view.buffer is target]
+        writers = [at for at, x in enumerate(self.region.assigns) if x.target.buffer is target]
+        if (
+            len(views) > 1
+            or not writers
+            or self.is_transposing
+            or not self.region.assigns[writers[0]].is_plain
+        ):
+            return ()
+        uses = Counter(view.buffer for view in (*self.reads, *self.targets))
+        read = {view for each in self.region.assigns[: writers[0] + 1] for view in each.sources}
+        return [
+            view.buffer
+            for view in self.sources
+            if view in read
+            and uses[view.buffer] == 1
+            and view[1:] == views[0][1:]
+            and (view.buffer.size, view.dtype.itemsize) == (target.size, target.dtype.itemsize)
+        ]
 
     def first_inner_axis(self, reduction: Assign) -> int:
         """From this loop inwards, the reduction's result stays in registers."""
