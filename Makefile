@@ -1,7 +1,8 @@
 PYTHON ?= python3
+INSTALL_PYTHONS ?= python3.11 python3.13
 BIN := .venv/bin
 
-.PHONY: lab test lint chromium bench bench-view
+.PHONY: lab test lint chromium check-install bench bench-view bench-stress
 
 lab: .venv/installed-lab
 	$(BIN)/jupyter lab --allow-root --ServerApp.root_dir=notebooks \
@@ -17,11 +18,18 @@ lint: .venv/installed-test node_modules/.package-lock.json
 	$(BIN)/mypy
 	npm run --silent check
 
+# Slow, and needs the package registries and micromamba, so it is no part of `test`.
+check-install: chromium
+	PYTHONPATH=tests $(BIN)/python -m installation.check --binder $(INSTALL_PYTHONS)
+
 bench: .venv/installed-bench
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m benchmarks.eager
 
 bench-view: chromium
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE PYTHONPATH=tests $(BIN)/python -m benchmarks.view
+
+bench-stress: chromium
+	PYTHONPATH=tests $(BIN)/python -m benchmarks.stress
 
 # The browser tests take the system's Chromium if there is one, and otherwise Playwright's.
 chromium: .venv/installed-test

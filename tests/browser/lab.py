@@ -8,7 +8,6 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager, nullcontext
-from pathlib import Path
 
 import nbformat
 from playwright.sync_api import expect, sync_playwright
@@ -27,8 +26,9 @@ CHROMIUM_FLAGS = [
 
 
 class Lab:
-    def __init__(self, browser, address, token, folder):
+    def __init__(self, browser, address, token, folder, app):
         self.browser, self.address, self.token, self.folder = browser, address, token, folder
+        self.app = app
 
     @contextmanager
     def open(self, cells=(), *, copy_of=None, width=1280, height=900, scale=1):
@@ -50,7 +50,8 @@ class Lab:
             page.set_default_timeout(PATIENCE_SECONDS * 1000)
             notebook = Notebook(page, self.folder / name)
             workspace = name.removesuffix(".ipynb")
-            page.goto(f"{self.address}lab/workspaces/{workspace}/tree/{name}?token={self.token}")
+            route = "notebooks" if self.app == "notebook" else f"lab/workspaces/{workspace}/tree"
+            page.goto(f"{self.address}{route}/{name}?token={self.token}")
             notebook.wait_for_kernel()
             yield notebook
             page.evaluate("jupyterapp.serviceManager.sessions.shutdownAll()")
@@ -170,10 +171,13 @@ def running_browser():
 
 
 @contextmanager
-def running_lab(home: Path, browser=None):
-    """A server whose notebooks, settings and history all stay under `home`."""
+def running_lab(home, browser=None, *, app="jupyterlab", python=sys.executable, environment=None):
+    """A server whose notebooks, settings and history all stay under `home`.
+
+    `app` may also be "notebook", for Notebook 7.
+    """
     folder = home / "notebooks"
-    folder.mkdir()
+    folder.mkdir(exist_ok=True)
     for plugin, values in SETTINGS.items():
         path = home / "settings" / f"{plugin}.jupyterlab-settings"
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -187,22 +191,24 @@ def running_lab(home: Path, browser=None):
         "JUPYTER_RUNTIME_DIR": "runtime",
         "IPYTHONDIR": "ipython",
     }
-    environment = os.environ | {name: str(home / place) for name, place in places.items()}
+    places = {name: str(home / place) for name, place in places.items()}
+    environment = (environment or os.environ) | places
     command = [
-        *(sys.executable, "-m", "jupyterlab", "--no-browser", "--allow-root", "--ip=127.0.0.1"),
+        *(python, "-m", app, "--no-browser", "--allow-root", "--ip=127.0.0.1"),
         f"--ServerApp.root_dir={folder}",
         "--LabApp.expose_app_in_browser=True",
+        "--JupyterNotebookApp.expose_app_in_browser=True",
         "--LabApp.news_url=None",
         "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
         "--LabApp.extension_manager=readonly",
     ]
     with (home / "server.log").open("w") as log:
         environment["JUPYTER_TOKEN"] = token
-        server = subprocess.Popen(command, env=environment, stdout=log, stderr=log)
+        server = subprocess.Popen(command, cwd=home, env=environment, stdout=log, stderr=log)
     try:
         address = _address_of(server, home)
         with nullcontext(browser) if browser else running_browser() as browser:
-            yield Lab(browser, address, token, folder)
+            yield Lab(browser, address, token, folder, app)
     finally:
         server.terminate()
         server.wait()
