@@ -1,4 +1,4 @@
-"""The two places where Python mishandles a `KeyboardInterrupt` that comes at the wrong time."""
+"""The places where Python mishandles a `KeyboardInterrupt` that comes at the wrong time."""
 
 import _thread
 import sys
@@ -29,5 +29,13 @@ def restore_modes_after_interrupted_cells() -> None:
                 modes.pop()
             modes.state.trace = None
 
+    def keep_interrupt(unraisable: Any, report: Any = sys.unraisablehook) -> None:
+        # Nor does Python let one out of a weak reference's callback, and tapes have many.
+        if unraisable.exc_type is KeyboardInterrupt:
+            interrupt_again()
+        else:
+            report(unraisable)
+
+    sys.unraisablehook = keep_interrupt
     shell.events.register("pre_run_cell", note)
     shell.events.register("post_run_cell", restore)
