@@ -1,5 +1,6 @@
-"""Packs the front end for anywidget, which takes one ES module and one style sheet."""
+"""Packs the front end as one ES module, which is what anywidget and a saved page take."""
 
+import base64
 import json
 import re
 import zlib
@@ -10,20 +11,22 @@ _IMPORT = re.compile(r'from "\./([\w-]+\.js)";$', re.MULTILINE)
 
 
 def module(entry: str = "main.js") -> str:
-    """The loader, followed by a call that gives it `entry` and every module that this imports."""
+    """The loader, and a call that gives it the styles, `entry`, and all that this imports."""
     sources: dict[str, str] = {}
     wanted = [entry]
     while wanted:
         name = wanted.pop()
         if name not in sources:
-            sources[name] = (STATIC / name).read_text("utf-8")
+            sources[name] = _read(name)
             wanted += _IMPORT.findall(sources[name])
-    loader = (STATIC / "loader.js").read_text("utf-8")
-    packed = json.dumps(sources).replace("<", r"\u003c")  # Safe inside a page's <script> too.
-    # Every widget on a page shares one copy of the modules, as a browser never unloads them.
-    shared = f"globalThis[Symbol.for('workbench-{zlib.crc32(packed.encode())}')]"
-    return f"{loader}\nexport default (await ({shared} ??= load({packed}, '{entry}'))).default;\n"
+    styles = "\n".join(_read(path.name) for path in sorted(STATIC.glob("*.css")))
+    # Compressed, since each widget is sent its own copy.
+    packed = zlib.compress(json.dumps([styles, sources, entry]).encode())
+    # The widgets on a page share the one that came first, as a browser never unloads a module.
+    shared = f"globalThis[Symbol.for('workbench-{zlib.crc32(packed)}')]"
+    loading = f"unpack('{base64.b64encode(packed).decode()}').then(JSON.parse).then(load)"
+    return f"{_read('bytes.js')}{_read('loader.js')}export default await ({shared} ??= {loading});"
 
 
-def style_sheet() -> str:
-    return "\n".join(path.read_text("utf-8") for path in sorted(STATIC.glob("*.css")))
+def _read(name: str) -> str:
+    return (STATIC / name).read_text("utf-8")

@@ -17,12 +17,11 @@ class DifferenceView(LiveView):
 
     message = traitlets.Unicode().tag(sync=True)
     sides = traitlets.List(traitlets.Unicode()).tag(sync=True)  # The ids of their models.
+    views: tuple[GraphView, ...] = ()
 
     def __init__(self, shown: Difference, *, docked: bool = False) -> None:
-        self.views = [
-            GraphView(tape, remarks=of_difference(shown, side))
-            for side, tape in enumerate(shown.tapes)
-        ]
+        for side, tape in enumerate(shown.tapes):
+            self.views += (GraphView.create(tape, remarks=of_difference(shown, side)),)
         super().__init__(docked=docked)
         self.message, self.sides = shown.message, [view.model_id for view in self.views]
         self._still = still_picture(self.view_id, self.views[0].svg, [], shown.message)

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import gc
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -35,6 +38,18 @@ class Drawing:
     loops: dict[int, ShownLoop] = field(default_factory=dict)  # Those with a scrubber, by key.
     cards: set[int] = field(default_factory=set)  # The ids of the nodes whose numbers are shown.
     nodes: set[int] = field(default_factory=set)  # Those, and the ends of the links.
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Reading a tape makes objects that all stay. Searching them for garbage doubles the time."""
+    was_enabled = gc.isenabled()
+    try:
+        gc.disable()
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def inside(call: TapeNode, replay: Tape) -> tuple[str, Subject]:

@@ -4,21 +4,18 @@ from __future__ import annotations
 
 import threading
 import uuid
-from typing import Any
+from typing import Any, Self
 
 import anywidget
 import traitlets
 from IPython.core.getipython import get_ipython
 from IPython.display import DisplayHandle, display
 
-from workbench_jupyter import bundle
 from workbench_jupyter.still import NO_KERNEL_TEXT
 
 
 class LiveView(anywidget.AnyWidget):
     """A subclass gives `_esm`, `_answer` and `_refresh`, and keeps `_still` up to date."""
-
-    _css = bundle.style_sheet()
 
     view_id = traitlets.Unicode().tag(sync=True)
     docked = traitlets.Bool(False).tag(sync=True)
@@ -34,6 +31,17 @@ class LiveView(anywidget.AnyWidget):
         super().__init__(view_id=uuid.uuid4().hex, docked=docked)
         self.is_open = True
         self.on_msg(self._on_request)
+
+    @classmethod
+    def create(cls, *arguments: Any, **options: Any) -> Self:
+        """ipywidgets would keep a half-made view for ever, so an error or interrupt closes it."""
+        view: Self = cls.__new__(cls)
+        try:
+            cls.__init__(view, *arguments, **options)
+        except BaseException:
+            view.close()
+            raise
+        return view
 
     def _refresh(self) -> None:
         """Draw whatever has changed."""
@@ -51,12 +59,17 @@ class LiveView(anywidget.AnyWidget):
                 self._still_output.update(self._still, raw=True)
 
     def close(self) -> None:
-        """The static picture takes this widget's place."""
-        if self.is_open:
-            self.is_open = False
-            self._still = self._still_sent = {}
+        """The static picture takes its place. The view may be half made, or half closed."""
+        self.is_open = False
+        self._still = self._still_sent = {}
+        if self.comm is not None:
             self.layout.close()
             super().close()
+
+    def _drop(self, *names: str) -> None:
+        """For `close`: let go of those of these attributes that have been set."""
+        for name in names:
+            vars(self).pop(name, None)
 
     def display_still(self) -> None:
         self._still_sent = self._still

@@ -30,6 +30,7 @@ class MonitorView(LiveView):
 
     report = traitlets.Unicode().tag(sync=True)  # JSON text
     colours = traitlets.Tuple(COLOURS).tag(sync=True)
+    _graph: GraphView | None = None
 
     def __init__(self, shown: Monitor, *, docked: bool = False) -> None:
         self._monitor = shown
@@ -37,19 +38,18 @@ class MonitorView(LiveView):
         self._due = self._last_cost = 0.0
         self._drawn: object = None
         self._alarm = shown.alarm
-        self._graph: GraphView | None = None
         super().__init__(docked=docked)
         shown.watchers.append(self._on_progress)
         self._refresh()
 
     def close(self) -> None:
         """Let go of the monitor, and so of its tape."""
-        if self.is_open:
+        with suppress(AttributeError, ValueError):  # It may not be watching yet, or any more.
             self._monitor.watchers.remove(self._on_progress)
-            self._close_graph()
-            del self._monitor, self._alarm, self._drawn
-            super().close()
-            self.report = ""
+        self._close_graph()
+        super().close()
+        self._drop("_monitor", "_alarm", "_drawn")
+        self.report = ""
 
     def _on_progress(self) -> None:
         started = monotonic()
@@ -93,7 +93,7 @@ class MonitorView(LiveView):
     def _open_graph(self) -> dict[str, Any]:
         shown, title = culprit(self._monitor)
         self._close_graph()
-        self._graph = GraphView(shown)
+        self._graph = GraphView.create(shown)
         return {"model": self._graph.model_id, "title": title}
 
     def _close_graph(self) -> None:

@@ -47,12 +47,13 @@ def view_class(shown: object) -> Any:
 
 def show(shown: object, dock: bool = False) -> Any:
     """Display a live view here, or with `dock` in a panel beside the notebook, and return it."""
-    view = view_class(shown)(shown, docked=dock)
     shell = get_ipython()
     if shell is not None:
         _follow_cells(shell)
-    panel = Sidecar(title="workbench", anchor="split-right") if dock else None
-    _open_views.append(OpenView(view, _running_cell(shell), panel))
+    cell_id = _running_cell(shell)
+    view = view_class(shown).create(shown, docked=dock)
+    _open_views.append(opened := OpenView(view, cell_id, None))
+    panel = opened.dock = Sidecar(title="workbench", anchor="split-right") if dock else None
     for each in _open_views[:-MAX_LIVE_VIEWS]:
         _close(each)
     if panel is None:
@@ -97,8 +98,8 @@ def _catch_up(_result: ExecutionResult) -> None:
 
 
 def _close(each: OpenView) -> None:
-    _open_views.remove(each)
     each.view.close()
     if each.dock is not None:
         each.dock.layout.close()
         each.dock.close()
+    _open_views.remove(each)  # Last, so that an interrupted close is finished after the cell.

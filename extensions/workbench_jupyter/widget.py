@@ -18,11 +18,13 @@ from workbench.inspect.on_device import left_in_place
 from workbench.inspect.remarks import Remark
 from workbench.inspect.scene import read_numbers
 from workbench.inspect.subject import Subject, subject_of
+from workbench.inspect.summaries import statistics
 from workbench.inspect.window import ShownLoop, Viewpoint, Window
 from workbench_jupyter import bundle, charting, payload
 from workbench_jupyter.drawing import (
     Drawing,
     Trail,
+    collector_paused,
     drawing_of,
     facts_of,
     findings_on,
@@ -37,6 +39,8 @@ from workbench_jupyter.still import still_picture
 from workbench_jupyter.throttle import Throttle
 
 NOT_WALKING = -1
+# A request cannot be interrupted, so none may run a larger graph than this again.
+RERUN_NODES = 200_000
 
 
 class GraphView(LiveView):
@@ -49,6 +53,7 @@ class GraphView(LiveView):
     walk = traitlets.Unicode("null").tag(sync=True)
     position = traitlets.Int(NOT_WALKING).tag(sync=True)
 
+    @collector_paused()
     def __init__(
         self, shown: object, *, docked: bool = False, remarks: list[Remark] | None = None
     ) -> None:
@@ -87,13 +92,12 @@ class GraphView(LiveView):
 
     def close(self) -> None:
         """Let go of the tape."""
-        if self.is_open:
+        if hasattr(self, "_unwatch"):
             self._unwatch()
-            self._shown = self._stepper = None
-            self._remarks = self._given_remarks = self._costs = None
-            del self._trail, self._stepping, self._loops, self._edits
-            super().close()
-            self.scene = self.walk = self.svg = ""
+        super().close()
+        self._drop("_unwatch", "_shown", "_stepper", "_trail", "_stepping", "_loops", "_edits")
+        self._remarks = self._given_remarks = self._costs = None
+        self.scene = self.walk = self.svg = ""
 
     # Drawing.
 
@@ -112,7 +116,9 @@ class GraphView(LiveView):
         if stepper := self._users_stepper:
             if stepping.goes_ahead:
                 self.position = stepper.position
-            elif (stepping.is_harmless or stepping.walk) and self.position != stepper.position:
+            elif self.position != stepper.position and (
+                stepping.walk or (len(self.subject.nodes) <= RERUN_NODES and stepping.is_harmless)
+            ):
                 self._move(stepper.position)
 
     def _on_tape_event(self, event: str) -> None:
@@ -128,6 +134,7 @@ class GraphView(LiveView):
                 with self._throttle.drawing(), suppress(Exception):
                     self._look_again()
 
+    @collector_paused()
     def _look_again(self) -> None:
         self._edits = Edits(subject_of(self._shown, self._step))
         self._remarks = self._given_remarks
@@ -253,17 +260,21 @@ class GraphView(LiveView):
 
     # Requests from the browser.
 
+    def _refuse_if_too_slow(self, request: dict[str, Any]) -> None:
+        count = len(self.subject.nodes)
+        if count > RERUN_NODES and (instead := _in_code(request)):
+            raise ValueError(
+                f"The view does this for up to {RERUN_NODES:,} nodes, and here are {count:,}. "
+                f"Use {instead} in a cell, which can be interrupted."
+            )
+
     def _answer(self, request: dict[str, Any]) -> dict[str, Any] | None:
+        self._refuse_if_too_slow(request)
         stepper = self._users_stepper
         here = max(stepper.position if stepper else 0, self.position)
         match request:
-            case {"ask": "details" | "planes" as ask, "node": node_id, "position": position}:
-                node, stepping = self.subject.node(node_id), position != NOT_WALKING
-                with left_in_place():
-                    gradient = self._stepping.gradient(node, position) if stepping else node.grad
-                if ask == "planes":
-                    return details.planes(node, gradient, request["index"])
-                return details.details(node, gradient, request["index"], stepping=stepping)
+            case {"ask": "details" | "planes" | "statistics"}:
+                return self._answer_for_panel(request)
             case {"ask": "check", "node": node_id}:
                 return check_details(self.subject.node(node_id))
             case {"ask": "move", "to": position}:
@@ -305,6 +316,20 @@ class GraphView(LiveView):
                 raise ValueError(f"Unknown request {request!r}")
         return None
 
+    @left_in_place()
+    def _answer_for_panel(self, request: dict[str, Any]) -> dict[str, Any]:
+        node, position = self.subject.node(request["node"]), request["position"]
+        stepping = position != NOT_WALKING
+        gradient = self._stepping.gradient(node, position) if stepping else node.grad
+        if request["ask"] == "planes":
+            return details.planes(node, gradient, request["index"])
+        if request["ask"] == "details":
+            return details.details(node, gradient, request["index"], stepping=stepping)
+        array = node.value if request["role"] == "value" else gradient
+        if array is None:
+            raise LookupError("This array has been released from memory.")
+        return statistics(array)
+
     def _answer_for_loop(self, shown: ShownLoop, request: dict[str, Any]) -> dict[str, Any] | None:
         run = shown.run
         match request:
@@ -325,3 +350,19 @@ class GraphView(LiveView):
             case _:
                 return charting.chart(run.loop, request)
         return None
+
+
+def _in_code(request: dict[str, Any]) -> str | None:
+    """If `request` goes through the whole graph, how a user does the same in code."""
+    match request:
+        case {"ask": "move"} | {"ask": "remark", "step": True}:
+            return "wb.Stepper"
+        case {"ask": "review", "insist": True}:
+            return "wb.diagnose"
+        case {"ask": "review", "costs": True}:
+            return "a profiler"
+        case {"ask": "change"}:
+            return "tape.replay"
+        case {"ask": "shares" | "truncation" as chart}:
+            return f"loop.{chart}"
+    return None

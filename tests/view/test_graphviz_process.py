@@ -2,6 +2,7 @@ import random
 import signal
 import subprocess
 import sys
+import threading
 
 import psutil
 import pytest
@@ -68,3 +69,10 @@ def test_the_worker_ends_with_a_parent_that_had_no_time_to_clean_up():
         parent.communicate(b"\n")
     _, alive = psutil.wait_procs([worker], timeout=3)
     assert all(each.status() == psutil.STATUS_ZOMBIE for each in alive)
+
+
+def test_a_layout_outlives_a_worker_that_is_killed_during_it(process):
+    worker = process.start()
+    psutil.Process(worker.pid).suspend()
+    threading.Timer(0.1, worker.kill).start()
+    assert works(process)

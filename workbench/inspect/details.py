@@ -12,6 +12,7 @@ from workbench.inspect.on_device import left_in_place
 from workbench.inspect.summaries import HostArray, plane, statistics
 
 MAX_FORMULAS = 8
+UNASKED_ELEMENTS = 20_000_000  # Statistics of more take seconds, so they wait for a click.
 
 
 def outline(node: TapeNode) -> dict[str, Any]:
@@ -48,7 +49,7 @@ def details(
         ],
         "derivativeCount": len(derivatives),
         "statistics": {
-            role: statistics(array)
+            role: statistics(array) if array.size <= UNASKED_ELEMENTS else None
             for role, array in arrays.items()
             if array is not None and array.size > 1
         },

@@ -46,10 +46,26 @@ class GraphvizProcess:
     def run(self, dot: str) -> dict[str, Any]:
         """Lay out DOT text, and return Graphviz's JSON description of the result."""
         request = json.dumps({"dot": dot, "timeout": TIMEOUT_SECONDS}).encode() + b"\n"
+        for _attempt in range(2):  # Something else may have killed the first worker.
+            started = time.monotonic()
+            if reply := self._exchange(request):
+                drawing: dict[str, Any] = json.loads(reply)
+                return drawing
+            if time.monotonic() - started >= TIMEOUT_SECONDS:
+                break
+        else:
+            raise LayoutError("The layout process stopped. Show the graph again to restart it.")
+        raise LayoutError(
+            f"Laying out this graph took more than {TIMEOUT_SECONDS:g} s, so it was stopped. "
+            "Move parts of the computation into functions, which fold into boxes, or show only "
+            "what leads to one array with wb.show(array)."
+        )
+
+    def _exchange(self, request: bytes) -> bytes | None:
+        """The worker's reply, or None if it ended first."""
         with self._lock:
-            worker = self.start()
+            worker, reply = self.start(), b""
             assert worker.stdin is not None and worker.stdout is not None
-            started, reply = time.monotonic(), b""
             try:
                 worker.stdin.write(request)
                 worker.stdin.flush()
@@ -60,16 +76,7 @@ class GraphvizProcess:
                 # After an interrupt too, or the late reply would answer the next request.
                 if not reply.endswith(b"\n"):
                     self.stop()
-        if reply.endswith(b"\n"):
-            drawing: dict[str, Any] = json.loads(reply)
-            return drawing
-        if time.monotonic() - started < TIMEOUT_SECONDS:
-            raise LayoutError("The layout process stopped. Show the graph again to restart it.")
-        raise LayoutError(
-            f"Laying out this graph took more than {TIMEOUT_SECONDS:g} s, so it was stopped. "
-            "Move parts of the computation into functions, which fold into boxes, or show only "
-            "what leads to one array with wb.show(array)."
-        )
+        return reply if reply.endswith(b"\n") else None
 
 
 PROCESS = GraphvizProcess()

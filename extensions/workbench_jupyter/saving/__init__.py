@@ -17,13 +17,12 @@ MAX_SECONDS = 20.0
 def save_page(shown: object, path: Path) -> Path:
     if not path.parent.is_dir():
         raise FileNotFoundError(f"Cannot save {path.name}: there is no folder {path.parent}.")
-    script, style = bundle.module("saved-main.js"), bundle.style_sheet()
-    room = MAX_FILE_BYTES - len(script.encode()) - len(style.encode())
+    script = bundle.module("saved-main.js")
+    room = MAX_FILE_BYTES - len(script.encode())
     archive = Archive(room, MAX_SECONDS)
     save_view(shown, archive)
     page = Template((bundle.STATIC / "saved.html").read_text("utf-8")).substitute(
         title=html.escape(path.stem),
-        style=style,
         script=script,
         omissions="".join(f"<li>{html.escape(text)}</li>" for text in archive.omissions),
         archive=archive.packed(),

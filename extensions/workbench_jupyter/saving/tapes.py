@@ -31,6 +31,7 @@ STEPPED_NODES, STEPPED_ELEMENTS = 10_000, 200_000_000
 MAX_CALLS_OPENED = 16
 
 
+@drawing.collector_paused()
 def save_tape(shown: object, archive: Archive, remarks: list[Remark] | None = None) -> int:
     """Return the view's number. With `remarks`, it starts at the first of them."""
     subject, view = subject_of(shown), next(archive.view_numbers)

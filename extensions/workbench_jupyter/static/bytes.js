@@ -5,10 +5,10 @@ export function bytesOf(base64) {
   return Uint8Array.from(atob(base64), (character) => character.charCodeAt(0));
 }
 
-/** @param {string} packed Lines of text, deflated and in base 64. */
+/** @param {string} packed Text, deflated and in base 64. */
 export async function unpack(packed) {
   const stream = new Blob([bytesOf(packed)])
     .stream()
     .pipeThrough(new DecompressionStream("deflate"));
-  return (await new Response(stream).text()).split("\n");
+  return new Response(stream).text();
 }

@@ -75,6 +75,7 @@ export class Footer {
    */
   showProgress(walk, position, otherwise) {
     this.slider.hidden = !walk;
+    this.status.title = walk ? "" : otherwise; // A long message may not fit.
     if (!walk) return fill(this.status, otherwise);
     this.slider.max = `${walk.length}`;
     this.slider.value = `${position}`;

@@ -1,5 +1,8 @@
 // Questions to the kernel, over the widget's own channel so that remote kernels work.
 
+const GONE = "This view's kernel has restarted or stopped. Run the cell again for a live one.";
+const ENDINGS = ["restarting", "autorestarting", "terminating", "dead"];
+
 export class Kernel {
   /** @type {Map<string, {resolve: (answer: any) => void, reject: (error: Error) => void}>} */
   #waiting = new Map();
@@ -14,7 +17,6 @@ export class Kernel {
     this.#model = model;
     model.on("msg:custom", ({ id, answer, error }) => {
       const asker = this.#waiting.get(id); // Another view of the same widget may have asked.
-      this.#waiting.delete(id);
       if (error) asker?.reject(new Error(error));
       else asker?.resolve(answer);
     });
@@ -31,9 +33,21 @@ export class Kernel {
     const ready = this.#ready.get(JSON.stringify(request));
     if (ready) return Promise.resolve(ready);
     const id = Math.random().toString(36);
+    const kernel = this.#model.widget_manager?.kernel; // Only Jupyter's own front ends have it.
+    const giveUpIfGone = () =>
+      ENDINGS.includes(kernel?.status ?? "") && this.#waiting.get(id)?.reject(new Error(GONE));
+    kernel?.statusChanged.connect(giveUpIfGone);
     return new Promise((resolve, reject) => {
       this.#waiting.set(id, { resolve, reject });
-      this.#model.send({ id, ...request });
+      giveUpIfGone();
+      try {
+        this.#model.send({ id, ...request });
+      } catch {
+        reject(new Error(GONE));
+      }
+    }).finally(() => {
+      this.#waiting.delete(id);
+      kernel?.statusChanged.disconnect(giveUpIfGone);
     });
   }
 

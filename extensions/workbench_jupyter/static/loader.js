@@ -2,10 +2,12 @@
 // This gives each of our modules a blob of its own, so they need no build step and no web server.
 
 /**
- * @param {Record<string, string>} sources Each module's text, by file name.
- * @param {string} entry
+ * Returns the entry's default export.
+ * @param {[styles: string, sources: Record<string, string>, entry: string]} bundle
  */
-export async function load(sources, entry) {
+export async function load([styles, sources, entry]) {
+  // anywidget would add a style sheet for every widget, and each one slows the whole page.
+  document.head.append(Object.assign(document.createElement("style"), { textContent: styles }));
   /** @type {Record<string, string>} */
   const addresses = {};
 
@@ -24,5 +26,5 @@ export async function load(sources, entry) {
 
   const module = await import(address(entry));
   Object.values(addresses).forEach(URL.revokeObjectURL);
-  return module;
+  return module.default;
 }

@@ -66,6 +66,6 @@ export class Lookahead {
     // If the loop has gone, nobody is waiting for these.
     const answer = await this.#kernel.ask("ahead", { loop: loop.key, numbers }).catch(() => null);
     this.#fetching = false;
-    for (const text of answer ? await unpack(answer.scenes) : []) this.keep(text);
+    for (const text of answer ? (await unpack(answer.scenes)).split("\n") : []) this.keep(text);
   }
 }

@@ -59,6 +59,7 @@ interface MonitorReport {
 
 interface MonitorModel extends Model {
   widget_manager: {
+    kernel?: JupyterKernel;
     get_model(id: string | number): Promise<object>;
     create_view(model: object): Promise<{ el: HTMLElement; remove(): void }>;
   };

@@ -153,7 +153,20 @@ export class Panel {
       progress && progress.arrived < progress.expected && note("A partial sum"),
       summary && outline.dtype.startsWith("complex") && note("Charts and statistics are of |z|"),
       summary && drawStatistics(summary),
+      summary === null && this.#statisticsOffer({ node, position, role }),
     );
+  }
+
+  /** @param {{node: number, position: number, role: Role}} request */
+  #statisticsOffer(request) {
+    const offer = button({ label: "Compute statistics", keys: [] }, async () => {
+      fill(place, note("Reading every element…"));
+      const answer = this.#kernel.ask("statistics", request);
+      fill(place, await answer.then(drawStatistics, (error) => note(error.message)));
+    });
+    offer.classList.add("wb-action", "wb-needs-kernel");
+    const place = html("div", {}, offer, noteIfSaved("Too large for statistics in this file"));
+    return place;
   }
 
   /**

@@ -10,9 +10,12 @@ export class Archive {
   /** @type {Map<string, string>} */
   #texts = new Map();
 
-  /** @param {string[]} lines */
+  /** @param {string} lines */
   constructor(lines) {
-    for (const [key, text] of lines.filter(Boolean).map((line) => line.split("\t"))) {
+    for (const [key, text] of lines
+      .split("\n")
+      .filter(Boolean)
+      .map((line) => line.split("\t"))) {
       this.#texts.set(JSON.stringify(JSON.parse(key)), text);
     }
   }

@@ -222,7 +222,8 @@ interface Details {
   outline: Outline;
   released: boolean;
   derivatives: { formula: string; numbers: string | null }[];
-  statistics: Partial<Record<Role, Statistics>>;
+  /** Null for an array too large to read unasked. */
+  statistics: Partial<Record<Role, Statistics | null>>;
   planes: Planes;
 }
 
@@ -233,4 +234,10 @@ interface Model {
   save_changes(): void;
   on(event: string, callback: (...data: any[]) => void): void;
   send(message: object): void;
+  widget_manager?: { kernel?: JupyterKernel };
+}
+
+interface JupyterKernel {
+  status: string;
+  statusChanged: Record<"connect" | "disconnect", (slot: () => void) => void>;
 }

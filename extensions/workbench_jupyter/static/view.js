@@ -58,7 +58,7 @@ export class GraphView {
     this.lookahead = new Lookahead(this.kernel);
     this.remarks = new Remarks({
       goTo: (number, step) => this.#ask("remark", { number, step }),
-      diagnose: () => this.#review(true).then(() => this.remarks.close()),
+      diagnose: () => this.#review(true),
     });
     this.whatIf = new WhatIf({
       change: (entries) => this.#change(entries),
@@ -294,6 +294,9 @@ export class GraphView {
   async #review(insist) {
     const answer = await this.#ask("review", { insist, costs: this.#colourBy === "cost" });
     if (answer?.undiagnosed) this.remarks.offer();
+    if (!answer && this.#colourBy === "cost") this.#colour("value");
+    if (insist && !answer) this.remarks.offer();
+    else if (insist) this.remarks.close();
   }
 
   /**
