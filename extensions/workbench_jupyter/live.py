@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 import uuid
+from contextlib import suppress
 from typing import Any, Self
 
 import anywidget
@@ -69,7 +70,8 @@ class LiveView(anywidget.AnyWidget):
     def _drop(self, *names: str) -> None:
         """For `close`: let go of those of these attributes that have been set."""
         for name in names:
-            vars(self).pop(name, None)
+            with suppress(AttributeError):
+                delattr(self, name)
 
     def display_still(self) -> None:
         self._still_sent = self._still

@@ -18,7 +18,7 @@ def step(shift):
         loss = np.sum(h * h)
     loss.backward()
 with monitor, np.errstate(all="ignore"):
-    while not pathlib.Path("stop-training").exists():
+    while not pathlib.Path("stop-monitoring").exists():
         step(0)
         time.sleep(0.01)
     step(9)"""
@@ -32,7 +32,7 @@ def test_dashboard(open_notebook):
     expect(board.root.locator(".wb-progress")).to_have_text(re.compile(r"\d\d steps"))
     # While the cell runs: the root mean square of (3, 4), the norm of (6, 8), and 10 / 5.
     expect(rows.last.locator("td")).to_have_text(["2", "3.54", "10", "2"])
-    (notebook.path.parent / "stop-training").touch()
+    (notebook.path.parent / "stop-monitoring").touch()
 
     expect(board.root.get_by_role("alert")).to_contain_text("NaN in gate = sqrt")
     expect(board.root.get_by_role("alert")).to_contain_text("iteration 2")
