@@ -96,6 +96,10 @@ def test_exact_cases_are_exact(target, dtype):
     n = np.arange(10, dtype=dtype)
     found = compiled(lambda a, b, n: (np.log2(a), np.log10(b), np.exp2(n), 2**n), 2**n, 10**n, n)
     assert_array_equal(found, [n, n, 2**n, 2**n])
+    assert_array_equal(compiled(lambda x: np.cbrt(x), -(n**3)), -n)
+    assert_array_equal(compiled(np.hypot, 3 * n, 4 * n), 5 * n)
+    whole = np.arange(2, 12, dtype=dtype)
+    assert_array_equal(compiled(np.power, whole, n % 6), np.round(whole ** (n % 6)))
     assert_array_equal(compiled(lambda x: [np.cos(x), np.exp(x), np.cosh(x)], 0 * n), 1)
 
 

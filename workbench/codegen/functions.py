@@ -141,9 +141,11 @@ def _position_of(extreme: Any) -> Any:
         if axis is None:
             return find(x.reshape(-1), 0).reshape((1,) * x.ndim * keepdims)
         count = x.shape[axis]
-        positions = np.arange(count).reshape(-1, *[1] * (x.ndim - 1 - axis % x.ndim))
+        positions = np.arange(count, dtype=np.int32 if count < 2**31 else np.intp).reshape(
+            -1, *[1] * (x.ndim - 1 - axis % x.ndim)
+        )
         found = (x == extreme(x, axis, keepdims=True)) | (x != x)
-        return where(found, positions, count).min(axis, keepdims=keepdims)
+        return where(found, positions, count).min(axis, keepdims=keepdims).astype(np.intp)
 
     return find
 

@@ -19,6 +19,8 @@ from workbench.codegen.scalar import Scalar, Unsupported, as_scalar
 from workbench.codegen.statements import Assign, Guard
 from workbench.codegen.views import Shape, View, dense_strides
 
+_WORTH_TRANSPOSING = 1 << 14  # entries, so that all operands can be read along their rows
+
 # NumPy's functions, and indexing, as other modules of this package define them for tensors.
 FUNCTIONS: dict[Any, Callable[..., Any]] = {}
 
@@ -97,9 +99,16 @@ class Tensor(NDArrayOperatorsMixin):
         views = [x.view for x in inputs if type(x) is Tensor]
         shapes = {view.shape for view in views}
         shape = shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
-        value = compute(*[load(x.view, shape) if type(x) is Tensor else x for x in inputs])
-        full = (x for x in views if x.shape == shape and 0 not in x.squeezed().strides)
-        order = next((view.order for view in full), None) if len(shape) > 1 else None
+        full = [x for x in views if x.shape == shape and 0 not in x.squeezed().strides]
+        order = full[0].order if full and len(shape) > 1 else None
+
+        def entry(x: Tensor) -> Scalar:
+            is_across = x.size >= _WORTH_TRANSPOSING and x.view in full[1:]
+            if is_across and x.view.squeezed().order[-1] != full[0].squeezed().order[-1]:
+                x = x.empty(shape, order=order).store(x)
+            return load(x.view, shape)
+
+        value = compute(*[entry(x) if type(x) is Tensor else x for x in inputs])
         return self.empty(shape, value.dtype, order).assign(value)
 
     def assign(self, value: Scalar, combine: Any = None, identity: Any = None) -> "Tensor":

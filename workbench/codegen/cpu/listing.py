@@ -5,7 +5,6 @@ Slot 0 holds a Python object that serves the program's requests, and the next ho
 its arrays. It returns 0, or what a request returned, or `DECLINED`.
 """
 
-import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -81,6 +80,7 @@ class Listing:
         self.is_parallel = False
         self._inlines, self._counters = len(statements) <= _MOST_INLINED, dict[Buffer, str]()
         self._most_arguments = 1
+        self._products: dict[Any, tuple[Tiling, str, str]] = {}
 
         out = self._out
         out.do(f"store i64 {_WORK_BETWEEN_POLLS}, ptr %fuel")
@@ -157,20 +157,9 @@ class Listing:
                 out.do(f"store ptr {self._pointer(view)}, ptr {self._slot(slot)}")
             self._request(self.slots[statement])
         elif type(statement) is Product:
-            tiling = Tiling(statement, self._module.target)
-            piece.tasks, work = tiling.tasks, tiling.work
-            piece.text = self._kernel(
-                [statement.target, *statement.sources], tiling.write, piece.tasks
-            )
+            piece, work = self._product(statement)
         elif type(statement) is Nest:
-            piece.tasks, work = statement.tasks, statement.work
-            views, write = list(statement.strides), functools.partial(self._nest, statement)
-            if self._inlines and statement.tasks == 1:
-                first = len(out.lines)
-                write(out, list(map(self._pointer, views)), 0)
-                piece.text = "\n".join(out.lines[first:])
-            else:
-                piece.text = self._kernel(views, write, piece.tasks)
+            piece, work = self._region(statement), statement.work
         if self._is_timed:
             slot = self.first_timer + 2 * len(self.pieces)
             self._add_to(self._slot(slot), out.fresh(f"sub i64 {out.fresh(clock)}, {started}"))
@@ -178,33 +167,52 @@ class Listing:
         self.pieces.append(piece)
         return work
 
-    def _nest(self, nest: Nest, out: Writer, pointers: list[str], task: Number) -> None:
-        if nest.is_transposing:
-            write_transposition(nest, out, pointers, task)
-            return
-        NestPrinter(self._module, out, nest, task).write(
-            dict(zip(nest.strides, pointers, strict=True))
-        )
+    def _product(self, product: Product) -> tuple[Piece, float]:
+        views = [product.target, *product.sources]
+        key = (product.accumulates, *[(x.dtype, x.shape, x.strides) for x in views])
+        if key not in self._products:  # an unrolled loop has the same few many times
+            tiling = Tiling(product, self._module.target)
+            self._products[key] = tiling, *self._kernel(len(views), tiling.write)
+        tiling, name, text = self._products[key]
+        self._call(name, views, tiling.tasks)
+        return Piece(product, text, tiling.tasks), tiling.work
+
+    def _region(self, nest: Nest) -> Piece:
+        def write(out: Writer, pointers: list[str], task: Number) -> None:
+            if nest.is_transposing:
+                write_transposition(nest, out, pointers, task)
+            else:
+                places = dict(zip(views, pointers, strict=True))
+                NestPrinter(self._module, out, nest, task).write(places)
+
+        views, first = list(nest.strides), len(self._out.lines)
+        if self._inlines and nest.tasks == 1:
+            write(self._out, list(map(self._pointer, views)), 0)
+            return Piece(nest, "\n".join(self._out.lines[first:]))
+        name, text = self._kernel(len(views), write)
+        self._call(name, views, nest.tasks)
+        return Piece(nest, text, nest.tasks)
 
     def _kernel(
-        self, views: Sequence[View], write: Callable[[Writer, list[str], Number], None], tasks: int
-    ) -> str:
-        """Call a function of its own, once for each task. Returns that function's text."""
-        out, inner = self._out, Writer()
-        places = (inner.advance("%arguments", at, 8) for at in range(len(views)))
-        write(inner, [inner.fresh(f"load ptr, ptr {place}") for place in places], "%task")
-        inner.do("ret void")
-        number = len(self._module.definitions)
-        name = self._module.define(f"kernel{number}", "void", "ptr %arguments, i64 %task", inner)
+        self, pointer_count: int, write: Callable[[Writer, list[str], Number], None]
+    ) -> tuple[str, str]:
+        """The name and the text of a function that does one task."""
+        out, name = Writer(), f"kernel{len(self._module.definitions)}"
+        places = (out.advance("%arguments", at, 8) for at in range(pointer_count))
+        write(out, [out.fresh(f"load ptr, ptr {place}") for place in places], "%task")
+        out.do("ret void")
+        return self._module.define(name, "void", "ptr %arguments, i64 %task", out), out.text()
+
+    def _call(self, kernel: str, views: Sequence[View], tasks: int) -> None:
+        out = self._out
         for at, view in enumerate(views):
             out.do(f"store ptr {self._pointer(view)}, ptr {out.advance('%arguments', at, 8)}")
         self._most_arguments = max(self._most_arguments, len(views))
         self.is_parallel |= tasks > 1
         if tasks > 1:
-            out.do(f"call void @in_parallel(ptr {name}, ptr %arguments, i64 {tasks})")
+            out.do(f"call void @in_parallel(ptr {kernel}, ptr %arguments, i64 {tasks})")
         else:
-            out.do(f"call void {name}(ptr %arguments, i64 0)")
-        return inner.text()
+            out.do(f"call void {kernel}(ptr %arguments, i64 0)")
 
     def _add_to(self, pointer: str, amount: Number) -> str:
         out = self._out

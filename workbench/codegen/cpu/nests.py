@@ -195,9 +195,13 @@ def _arranged(region: Region, target: Target) -> Nest:
 
 
 def _vectors_at_once(region: Region, vectors: int, target: Target) -> int:
-    """Each step of a function such as `exp` waits for the last. Several vectors fill those gaps."""
+    """Each step of `exp`, or of a reduction, waits for the last. More vectors fill those gaps."""
     calls = function_count(region)
     most = 1 if not calls else 2 if calls <= MOST_INLINED else target.registers // 8
+    if len(region.assigns) < 8 and any(
+        x.identity is not None and 0 in x.target.strides[-1:] for x in region.assigns
+    ):
+        most = 2
     return max([x for x in (2, 4) if x <= most and vectors >= 8 * x], default=1)
 
 

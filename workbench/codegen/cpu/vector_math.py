@@ -15,6 +15,7 @@ import numpy as np
 from workbench.codegen.scalar import Scalar, as_scalar
 
 _LN2 = Fraction("0.693147180559945309417232121458176568075500134360255254120680")
+_LN10 = Fraction("2.302585092994045684017991454684364207601101488628772976033327")
 _HALF_PI = Fraction("1.570796326794896619231321691639751442098584699687552910487472")
 
 
@@ -147,18 +148,26 @@ def _cosh(x: Any) -> Any:
 # Logarithms
 
 
-def _split_logarithm(x: Any) -> tuple[Any, Any]:
-    """`n` and `y` such that `log(x)` is `n * log(2) + y`, for positive, finite `x`."""
+def _split_off_exponent(x: Any) -> tuple[Any, Any]:
+    """`n` and `f` such that `x` is `2**n * (1 + f)`, with `1 + f` within a factor √2 of 1."""
     limits = np.finfo(x.dtype)
     is_tiny, root_half = x < limits.smallest_normal, _bits(x.dtype.type(math.sqrt(0.5)))
     bits = _bits(np.where(is_tiny, x * 2.0**64, x))
     k = (bits - root_half) >> limits.nmant
-    f = (bits - (k << limits.nmant)).view(x.dtype) - 1
-    # log(1 + f) is 2 artanh(s), and 2s is f - fs, which leaves the largest term exact.
-    s = f / (f + 2)
-    series = _polynomial(s * s, [2 / n for n in range(3, 11 if _is_single(x) else 23, 2)])
     n = k.astype(np.int32).astype(x.dtype)
-    return np.where(is_tiny, n - 64, n), _fma(s, _fma(s * s, series, -f), f)
+    return np.where(is_tiny, n - 64, n), (bits - (k << limits.nmant)).view(x.dtype) - 1
+
+
+def _artanh_series(s: Any) -> Any:
+    """`log(1 + f)` is `2 artanh(s)` for `s = f / (2 + f)`, which is `2s` plus `s³` times this."""
+    return _polynomial(s * s, [2 / n for n in range(3, 11 if _is_single(s) else 25, 2)])
+
+
+def _split_logarithm(x: Any) -> tuple[Any, Any]:
+    """`n` and `y` such that `log(x)` is `n * log(2) + y`, for positive, finite `x`."""
+    n, f = _split_off_exponent(x)
+    s = f / (f + 2)  # and 2s is f - fs, which leaves the largest term exact
+    return n, _fma(s, _fma(s * s, _artanh_series(s), -f), f)
 
 
 def _with_edges(result: Any, x: Any) -> Any:
@@ -178,9 +187,8 @@ def _log2(x: Any) -> Any:
 
 
 def _log10(x: Any) -> Any:
-    """Only the wider dtype makes powers of ten come out exact."""
-    wide = x.astype(np.float64)
-    return (_log(wide) * (1 / math.log(10))).astype(x.dtype) if _is_single(x) else NotImplemented
+    (n, y), (high, low) = _split_logarithm(x), _pieces(_LN2 / _LN10, 2, 14 if _is_single(x) else 40)
+    return _with_edges(_fma(n, high, _fma(y, 1 / math.log(10), n * low)), x)
 
 
 def _log1p(x: Any) -> Any:
@@ -188,11 +196,52 @@ def _log1p(x: Any) -> Any:
     return np.copysign(_log(u, (x - (u - 1)) / u), x)  # with what rounding took from `u`
 
 
+def _upper_half(x: Any) -> Any:
+    """Rounded to half its bits, so that the product of two such numbers is exact."""
+    scaled = x * (2.0 ** (np.finfo(x.dtype).nmant // 2 + 1) + 1)
+    return scaled - (scaled - x)
+
+
+def _long_logarithm(x: Any) -> tuple[Any, Any]:
+    """An upper half, and the rest to some bits more than a float has."""
+    (n, f), (ln2, ln2_rest) = _split_off_exponent(x), _ln2_pieces(x)
+    s = f / (f + 2)
+    s_high, f_high = _upper_half(s), _upper_half(f)
+    s_low = ((f - 2 * s_high) - s_high * f_high - s_high * (f - f_high)) / (f + 2)
+    small = 2 * s_low + s * (s * s) * _artanh_series(s) + n * ln2_rest
+    high = _upper_half(n * ln2 + 2 * s_high + small)
+    return high, ((n * ln2 - high) + 2 * s_high) + small
+
+
 def _pow(x: Any, y: Any) -> Any:
-    if not _is_single(x):
-        return NotImplemented
-    result = _exp(y.astype(np.float64) * _log(x.astype(np.float64))).astype(x.dtype)
-    return _unless((result != result) | np.signbit(x), "pow", result, x, y)
+    """`exp` magnifies the error of `y * log(x)`, so that needs more bits than the result."""
+    is_usual = (x > 0) & (x < np.inf)
+    if _is_single(x):
+        result = _exp(y.astype(np.float64) * _log(x.astype(np.float64))).astype(x.dtype)
+    else:
+        (high, low), y_high = _long_logarithm(x), _upper_half(y)
+        large, small = y_high * high, (y - y_high) * high + y * low
+        power = _exp(large + small)
+        result = _fma(power, (large - (large + small)) + small, power)
+        must_be_exact = (np.floor(x) == x) & (np.floor(y) == y)
+        is_usual = is_usual & (abs(y) <= 32) & ~must_be_exact
+    is_zero = (_bits(x) == 0) & (y > 0)  # as after a ReLU
+    is_hard = ~(is_zero | (is_usual & (result < np.inf)))
+    return _unless(is_hard, "pow", np.where(is_zero, 0, result), x, y)
+
+
+def _cbrt(x: Any) -> Any:
+    """One step of Halley's method triples the bits of a guess, and keeps one that is exact."""
+    guess = _upper_half(_exp2(_log2(abs(x)) * (1 / 3)))
+    other = abs(x) / (guess * guess)
+    root = _fma(guess, (other - guess) / (guess + guess + other), guess)
+    return np.where(root == root, np.copysign(root, x), x)
+
+
+def _hypot(x: Any, y: Any) -> Any:
+    square, limits = _fma(x, x, y * y), np.finfo(x.dtype)
+    is_hard = ~((square > limits.smallest_normal / limits.eps) & (square < np.inf))
+    return _unless(is_hard & ((x != 0) | (y != 0)), "hypot", np.sqrt(square), x, y)
 
 
 def _asinh(x: Any) -> Any:
@@ -280,6 +329,8 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "log10": _log10,
     "log1p": _log1p,
     "pow": _pow,
+    "cbrt": _cbrt,
+    "hypot": _hypot,
     "asinh": _asinh,
     "acosh": _acosh,
     "atanh": _atanh,
