@@ -119,8 +119,20 @@ def filtering(w, xs):
     return scan(step, xs, w).sum()
 
 
+def rewriting_an_invariant(w, xs):
+    """The write can be made ahead of the loop, but each step first reads what it overwrites."""
+
+    def step(x, h):
+        doubled = w * 2
+        h = np.tanh(h @ doubled.T + x * doubled[0])
+        doubled[0] = 1
+        return h @ doubled.T
+
+    return scan(step, xs, xs[0]).sum()
+
+
 LOSSES = [recurrent, on_vectors, gated, rotating, unused_infinity, embedded, until_large, filling]
-LOSSES += [never_entered, branching, nested, descending, filtering]
+LOSSES += [never_entered, branching, nested, descending, filtering, rewriting_an_invariant]
 
 
 @pytest.mark.parametrize("loss", LOSSES)

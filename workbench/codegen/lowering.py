@@ -31,7 +31,7 @@ class Lowering:
     def __init__(
         self, builder: Builder, graph: Graph, inputs: Sequence[Any], spare: Sequence[Tensor] = ()
     ) -> None:
-        self.builder, self.graph = builder, graph
+        self.builder, self.graph, self._depth = builder, graph, builder.depth
         self.values: dict[Symbol, Any] = {}
         self._last_read = {x: at for at, node in enumerate(graph.nodes) for x in node.inputs}
         self._last_read.update(dict.fromkeys(graph.outputs, len(graph.nodes)))
@@ -103,7 +103,7 @@ class Lowering:
         buffer = x.view.buffer
         return (
             buffer.kind == "scratch"
-            and buffer.depth == self.builder.depth
+            and buffer.depth == self._depth  # one that was hoisted is read again at every step
             and self._busy_until[buffer] == position
             and not (buffer in self._foreign or buffer.is_needed_later)
             and all(each.view.buffer is not buffer for each in others if type(each) is Tensor)
