@@ -171,6 +171,16 @@ def test_only_the_recurrent_products_stay_in_the_loops():
     assert [sum(type(x) is Product for x in walk(loop.body)) for loop in loops] == [1, 1]
 
 
+def test_the_memory_of_a_long_loop_does_not_grow_with_its_products():
+    def f(w, xs):
+        return scan(lambda x, h: h * 0.5 + x @ w, xs, w[0])
+
+    cached, args = wb.cached(f), (np.ones((2, 1000)), np.ones((5000, 2)))
+    cached(*args)
+    assert_close(cached(*args), np.full(1000, 4.0))
+    assert runners_of(cached)[0].latest.listing.arena.nbytes < 100_000
+
+
 def test_outputs_of_a_while_loop_grow():
     halving = wb.cached(
         lambda x: wb.while_loop(lambda x: x[0] > 1, lambda x: (x, (x / 2,)), (x,))[0]

@@ -19,6 +19,7 @@ from workbench.ops.contraction_einsum import spelled_out
 BLAS_FROM = 1 << 30  # multiplications
 # A product of fewer rows cannot keep a core busy, so those of all a loop's steps are made as one.
 FEW_ROWS = 16
+_MOST_HOISTED_BYTES = 1 << 23  # unless the steps' rows are about as large themselves
 _LONGEST_SUM, _BLOCK = 1024, 512  # longer ones go in blocks, for accuracy and for the cache
 # Rough costs, in vector multiplications.
 _VECTOR_BYTES, _COPYING_AN_ENTRY, _ADDING_UP_A_VECTOR = 64, 1, 10
@@ -55,6 +56,9 @@ def _for_all_steps(a: Tensor, b: Tensor) -> Any:
         return _for_all_steps(b.T, a.T).T
     rows = over_steps(a, loop, loop.count)
     if rows is None or b.view.depth >= depth or len(a) >= FEW_ROWS or builder.floor >= depth:
+        return _product(a, b)
+    nbytes = loop.count * len(a) * b.shape[1] * b.itemsize
+    if nbytes > _MOST_HOISTED_BYTES and b.shape[1] > 4 * len(b):
         return _product(a, b)
     with builder.hoisted_to(depth - 1):
         return _product(rows, b).row(a.showing(loop.counter))
