@@ -34,7 +34,7 @@ function pieceRow({ kind, detail, ops, moreOps, sources, code, seconds, runs }, 
     link.addEventListener("click", () => find(node));
     return link;
   });
-  const repeats = runs === 1 ? "" : `, ${counted(runs, "time")}`;
+  const repeats = runs === 1 ? "" : ` · ${counted(runs, "time")}`;
   return html(
     "details",
     { class: `wb-piece wb-piece-${kind.toLowerCase()}` },

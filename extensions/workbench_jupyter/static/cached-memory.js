@@ -32,6 +32,8 @@ export function memoryTab(chart, find) {
   const missing = chart.rowCount - chart.buffers.length - chart.others.length;
   return [
     section("Peak memory of one call", html("div", { class: "wb-figures" }, ...figures)),
+    chart.countsSteps &&
+      note("Only the planned figure counts the values inside loops, and the steps that they keep."),
     chart.rowCount > 0 && section("Bytes held, op by op", ...curves(chart)),
     missing > 0 &&
       note(

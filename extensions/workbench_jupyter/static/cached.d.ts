@@ -59,6 +59,7 @@ interface MemoryChart {
   others: MemoryRow[];
   /** How many rows there would be with none left out. */
   rowCount: number;
+  countsSteps: boolean;
 }
 
 interface PlanData {

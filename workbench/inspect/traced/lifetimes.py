@@ -50,6 +50,7 @@ def memory_chart(part: Part) -> dict[str, Any]:
         "planned": planned,
         "buffers": buffers,
         "others": others,
+        "countsSteps": any(x.bodies for each in part.plan.runners for x in each.graph.nodes),
         "rowCount": len(in_buffer) + len(lanes),
     }
 

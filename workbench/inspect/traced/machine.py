@@ -101,8 +101,8 @@ def _piece_row(piece: Piece, part: Part) -> dict[str, Any]:
     else:
         nodes = [each.node for each in statement.region.assigns]
         kind, detail = "Region", _sizes(statement.region.shape) or "scalars"
-        detail += f", {statement.lanes} at a time" * (statement.lanes > 1)
-    detail += f", in {piece.tasks} tasks" * (piece.tasks > 1)
+        detail += f" · {statement.lanes} lanes" * (statement.lanes > 1)
+    detail += f" · {piece.tasks} tasks" * (piece.tasks > 1)
     lines = piece.text.splitlines()
     more = [f"  ; and {counted(len(lines) - MAX_PIECE_LINES, 'more line')}"]
     code = "\n".join(lines[:MAX_PIECE_LINES] + more * (len(lines) > MAX_PIECE_LINES))
