@@ -169,6 +169,40 @@ def test_indices_from_data(target, index):
     assert_close(compiled(f, *args), f(*args))
 
 
+def with_halves_added(x):
+    x = x.astype(np.int16)
+    np.add.at(x, [0, 1, 1], 0.5)
+    return x
+
+
+@pytest.mark.parametrize(
+    ("function", "x"),
+    [
+        (with_halves_added, [-3.0, -4.0]),
+        (lambda x: 1 / x[:, None].sum(1), [-0.0, 2.0]),
+        (lambda x: np.float_power(x, 0.5), [-np.inf, 4.0]),
+        (lambda x: np.clip(x > 0, 0, x.astype(np.float32)), [0.5, 2.0]),
+    ],
+)
+def test_corners_of_numpys_arithmetic(function, x):
+    x = np.array(x)
+    assert_close(compiled(function, x, allow=["add_at"]), function(x))
+
+
+def test_the_transposed_gradient_of_a_product_with_sliding_windows(target):
+    def loss(w, xs):
+        def step(x, total):
+            return None, total + np.sin(
+                w.T @ np.lib.stride_tricks.sliding_window_view(x, 4).T
+            ).sum()
+
+        return wb.foreach(step, xs, 0.0)[1]
+
+    rng = np.random.default_rng(0)
+    args = rng.standard_normal((4, 4)), rng.standard_normal((2, 300))
+    assert_close(compiled(wb.grad(loss), *args), wb.grad(loss)(*args), 1e-9)
+
+
 def test_layers_are_wholly_native(target):
     def loss(parameters, x, labels):
         kernel, w, gain = parameters

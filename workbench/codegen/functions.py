@@ -96,7 +96,10 @@ def _total(ufunc: Any) -> Any:
         x: Tensor, axis: Any = None, dtype: Any = None, _out: None = None, keepdims: bool = False
     ) -> Tensor:
         dtype = ufunc.reduce(np.ones(1, x.dtype), dtype=dtype).dtype
-        return x.astype(dtype, copy=False).reduce(ufunc, ufunc.identity, axis, keepdims, dtype)
+        x = x.astype(dtype, copy=False)
+        if ufunc is np.add and dtype.kind == "f" and count_along(x, axis) == 1:
+            x = x + 0.0  # NumPy starts from it, which makes -0.0 positive
+        return x.reduce(ufunc, ufunc.identity, axis, keepdims, dtype)
 
     return reduce
 

@@ -98,6 +98,8 @@ def add_at(x: Tensor, index: Any, value: Any) -> None:
     picked = _locate(x, index)
     if type(value) is Tensor and np.result_type(value.dtype, x.dtype) != x.dtype:
         raise Unsupported("it adds in a wider dtype")
+    if type(value) is not Tensor and np.result_type(type(value), x.dtype).kind != x.dtype.kind:
+        raise Unsupported("it adds another kind of number")
     if picked.view.lookup is None:
         picked += value
     else:

@@ -97,7 +97,7 @@ _POWER_RULES = (
     (_power_by_exponent, "{g} · {out} · ln {x}"),
 )
 POWER = elementwise(np.power, *_POWER_RULES, scalar=_power)
-elementwise(np.float_power, *_POWER_RULES, scalar=_power)
+elementwise(np.float_power, *_POWER_RULES, scalar="pow")
 
 elementwise(
     np.remainder,

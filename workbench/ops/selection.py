@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from workbench.core.array import Array
-from workbench.core.dispatch import as_array
+from workbench.core.dispatch import as_array, as_operand
 from workbench.core.op import Kind, Op, Value
 from workbench.core.protocols import implements
 from workbench.core.shares import Selected
@@ -60,6 +60,9 @@ def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: 
     a = as_array(a)
     if a.dtype.kind in "iu" and not any(isinstance(bound, Array) for bound in (low, high)):
         raise NotImplementedError("integers")  # NumPy lets their bounds exceed the dtype
+    if a.dtype.kind in "biu" and low is not None and high is not None:  # all three promote at once
+        bounds = [getattr(x, "dtype", x) for x in map(as_operand, (low, high))]
+        a = a.astype(np.result_type(a.dtype, *bounds), copy=False)
     if low is not None:
         a = np.maximum(a, low)
     if high is not None:

@@ -25,7 +25,8 @@ class Tiling:
         self._product, self._target, self._dtype = product, target, product.target.dtype
         *self._batch, self._rows, self._columns = product.target.shape
         self._inner = product.a.shape[-1]
-        self._by_dots = product.b.strides[-1] != 1 and self._columns > 1
+        has_rows = product.b.strides[-1] == product.target.strides[-1] == 1
+        self._by_dots = not has_rows and self._columns > 1
         self._by_dots |= self._columns == 1 and product.a.strides[-1] == product.b.strides[-2] == 1
         along = self._inner if self._by_dots else self._columns
         self._width = min(target.vector_bytes // self._dtype.itemsize, next_power_of_two(along))
