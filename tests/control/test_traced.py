@@ -369,3 +369,25 @@ def test_inference_passes_both_ways_through_bodies():
         [wb.Spec((None,)), None, wb.Spec((None, None))], [wb.Spec((9, 5)), None]
     )
     assert [spec.shape for spec in inputs + outputs] == [(9,), (5,), (5, 5), (9, 5), (5,)]
+
+
+@pytest.mark.parametrize(
+    "handing_on",
+    [
+        lambda x, y: wb.cond(x[0] > 0, lambda: y, lambda: -y),
+        lambda _x, y: wb.cond(True, lambda: y[:], lambda: -y),
+        lambda x, y: wb.foreach(lambda _row, _state: (None, y), x, x)[1],
+        lambda x, y: wb.while_loop(lambda s: s[0] < 2, lambda _s: (None, (y,)), (x,))[1][0],
+    ],
+)
+def test_a_later_write_does_not_reach_a_result(handing_on):
+    def f(x):
+        y = x * 3
+        result = handing_on(x, y)
+        y *= 10
+        return (result + y).sum()
+
+    cached, x = wb.cached(wb.value_and_grad(f)), np.array([1.0, 2.0])
+    assert f(x) == 99
+    for value, gradient in (wb.value_and_grad(f)(x), cached(x), cached(x)):
+        assert (value, *gradient.tolist()) == (99, 33, 33)

@@ -39,7 +39,7 @@ def foreach(body: Body, data: Any, init_states: Any) -> tuple[Any, Any]:
             begin(step)
             result = body(map_leaves(operator.itemgetter(step), data), states)
             states = outputs.take(result, init_states)
-    return outputs.stacked(), states
+    return outputs.stacked(), unshared(states)
 
 
 def while_loop(
@@ -64,7 +64,7 @@ def while_loop(
             states = outputs.take(func(*arguments), loop_vars)
     if not outputs.steps:
         return _no_steps(lambda states: func(*checks.as_arguments(states)), loop_vars)
-    return outputs.stacked(), states
+    return outputs.stacked(), unshared(states)
 
 
 def cond(pred: Any, then_func: Body, else_func: Body) -> Any:
@@ -72,7 +72,20 @@ def cond(pred: Any, then_func: Body, else_func: Body) -> Any:
     checks.require_callable(then_func, "cond", "then_func")
     checks.require_callable(else_func, "cond", "else_func")
     checks.require_scalar(pred, "The predicate of cond")
-    return then_func() if pred else else_func()
+    return unshared(then_func() if pred else else_func())
+
+
+def unshared(results: Any) -> Any:
+    """As in a graph, a later write to an array that a body returned must not reach its result."""
+
+    def own(leaf: Any) -> Any:
+        if isinstance(leaf, Array):
+            can_change = leaf.storage == "dense" and (leaf.ndim or leaf._variable)
+        else:
+            can_change = type(leaf) is np.ndarray or devices.on_gpu(leaf)
+        return _as_it_is_now(leaf) if can_change else leaf
+
+    return map_leaves(own, results)
 
 
 def declared_loop(kind: str) -> contextlib.AbstractContextManager[Callable[[int | None], None]]:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from workbench.control import checks
+from workbench.control import checks, eager
 from workbench.control.base import ControlOp
 from workbench.control.bodies import BodyTrace
 from workbench.control.branches import COND
@@ -117,7 +117,7 @@ def cond(pred: Any, then_func: Body, else_func: Body) -> Any:
     predicate = _Carried.of(pred).array
     holds = bool(concrete(predicate._value))
     if predicate._value.is_static:
-        return then_func() if holds else else_func()
+        return eager.unshared(then_func() if holds else else_func())
 
     then, results = _trace_branch(then_func, "then_func", not holds)
     otherwise, others = _trace_branch(else_func, "else_func", holds, (then.structure, results))
