@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.linalg
 import scipy.optimize
 import scipy.sparse
 from matplotlib.figure import Figure
@@ -115,6 +116,34 @@ def test_csr():
         constant + x
     with pytest.raises(wb.ShapeError, match=r"\(2, 2\) and \(3,\)"):
         constant @ np.ones(3)
+
+
+@pytest.mark.parametrize("kind", ["csr_array", "csr_matrix", "csc_array", "coo_array", "dia_array"])
+def test_scipys_own_matrix_on_the_left(kind):
+    matrix = getattr(scipy.sparse, kind)(np.array([[1.0, 2, 0], [0, 3, 4]]))
+    gradient = wb.grad(lambda x: np.sum(matrix @ x))
+    for f in (gradient, *[wb.cached(gradient)] * 3):
+        assert_array_equal(f(np.ones(3)), [1, 5, 4])
+    # For a csr_matrix this is a matrix product, and must not become an elementwise one.
+    with pytest.raises(wb.ConversionError, match="sparse @ x"):
+        wb.grad(lambda x: np.sum(matrix * x))(np.ones(3))
+    with pytest.raises(wb.UnsupportedError, match="either side of `@`"):
+        wb.array(np.ones(3)) * matrix
+
+
+@pytest.mark.parametrize(
+    ("call", "numpy", "advice"),
+    [
+        ("scipy.linalg.cho_factor(x)", np, "as scipy does here.*np.linalg.solve for cho_solve"),
+        ("pd.DataFrame(x)", np, "as pandas does here.*wb.Function"),
+        ("np.array([x, x])", np, "To keep it, use `from workbench import numpy as np`"),
+        ("np.ma.array(x)", wb.numpy, "this function is not supported"),
+    ],
+)
+def test_the_way_out_suits_whoever_converts(call, numpy, advice):
+    f = eval(f"lambda x: {call}", {"np": numpy, "pd": pd, "scipy": scipy})
+    with pytest.raises(wb.ConversionError, match=advice):
+        wb.grad(f)(np.eye(2))
 
 
 def test_threads_record_independently():

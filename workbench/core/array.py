@@ -4,12 +4,14 @@ Operators and NumPy's methods are attached in `workbench.ops.methods`.
 """
 
 import operator
+import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from workbench.core import devices
+from workbench.core.conversions import attempt_and_way_out, is_sparse_product
 from workbench.core.errors import ConversionError, GraphError, ShapeError
 from workbench.core.memory import UNHELD, Log
 from workbench.core.modes import active_traces, state
@@ -178,15 +180,12 @@ class Array:
         raise ConversionError(f"{attempt} would drop the gradient of a tracked array. {spelling}")
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Value:
-        value = self._exit(
-            "Converting to a plain NumPy array",
-            "To keep it, use `from workbench import numpy as np`, whose arrays and lists can hold "
-            "tracked values; or use wb.array(...) for np.array(...) and for buffers, and `a @ x` "
-            "for a.dot(x). Other libraries convert too: wrap a sparse matrix in wb.array, and use "
-            "np.linalg, wb.nn or a wb.Function in place of SciPy's routines. To leave the graph on "
-            "purpose, use x.numpy() or x.detach(). If you use that import already, this function "
-            "is not supported: see docs/functions.md.",
-        )
+        if is_sparse_product(sys._getframe().f_back):
+            return np.empty((), object)  # which tells SciPy to leave the product to `__rmatmul__`
+        if self._node is None or state.recording is None:
+            value = self._leave(EXITS["numpy"])
+        else:
+            value = self._exit(*attempt_and_way_out(sys._getframe()))
         return np.asarray(devices.host_view(value), dtype=dtype, copy=copy)
 
     def _as_number(self) -> Value:

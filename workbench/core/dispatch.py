@@ -56,6 +56,10 @@ def as_operand(data: Any) -> Value:
             f"A {type(data).__name__} has its own arithmetic, which workbench does not follow. "
             "Convert it first, with np.asarray(matrix) or masked.filled(value)."
         )
+    if hasattr(data, "tocsr"):
+        raise UnsupportedError(
+            "A sparse matrix works only on either side of `@`. Use .toarray() for a dense one."
+        )
     plain = devices.adopt(data) if devices.on_gpu(data) else np.asarray(data)
     if plain.dtype.kind not in "biufc":
         raise UnsupportedError(

@@ -3,7 +3,7 @@
 import sys
 from typing import Any
 
-from workbench.core.sites import Source, user_frame
+from workbench.core.sites import Source, is_installed, user_frame
 
 
 class WorkbenchError(Exception):
@@ -11,7 +11,7 @@ class WorkbenchError(Exception):
 
     def __init__(self, message: str) -> None:
         frame = user_frame(sys._getframe(1))
-        while "site-packages" in frame.f_code.co_filename and frame.f_back is not None:
+        while is_installed(frame) and frame.f_back is not None:
             frame = user_frame(frame.f_back)  # the call of the library is what the user can change
         where = Source.at(frame.f_code, frame.f_lasti)
         super().__init__(f"{message}\n  at {where}")

@@ -78,6 +78,11 @@ def is_library(frame: FrameType) -> bool:
     return _is_library_module(frame.f_globals.get("__name__"))
 
 
+def is_installed(frame: FrameType) -> bool:
+    """Whether `frame` runs a package that the user calls but would not edit."""
+    return "site-packages" in frame.f_code.co_filename
+
+
 def user_frame(frame: FrameType) -> FrameType:
     """The nearest frame, from `frame` outwards, that runs the user's code."""
     while is_library(frame) and frame.f_back is not None:
