@@ -2,12 +2,16 @@
 
 import base64
 import gc
+import json
 import weakref
 import zlib
+from contextlib import closing
 
 import numpy as np
 import pytest
+from workbench_jupyter import cached_widget
 from workbench_jupyter.saving.archive import Archive
+from workbench_jupyter.saving.cached import _Tour
 
 import workbench as wb
 
@@ -69,3 +73,15 @@ def test_an_archive_refuses_what_does_not_fit_and_stays_readable():
     kept = [archive.put((key,), value) for key, value in [("a", 1), ("b", noise), ("c", "\n")]]
     assert kept == [True, False, True]
     assert zlib.decompress(base64.b64decode(archive.packed())) == b'["a"]\t1\n["c"]\t"\\n"\n'
+
+
+def test_each_saved_picture_of_a_cached_op_has_its_own_pass_of_machine_code(monkeypatch):
+    monkeypatch.setattr(cached_widget, "machine_report", lambda part: part.label)
+    layer, x = wb.cached(lambda x: np.sum(np.sin(x) * np.sin(x))), wb.variable(np.ones(3))
+    with wb.record():
+        y = layer(x)
+    y.backward()
+    with closing(_Tour(layer)) as tour:
+        pairs = {(at["part"], json.loads(tour.machine)) for at in tour.stops()}
+        assert pairs == set(enumerate(json.loads(tour.scene)["parts"]))
+    assert len(pairs) == 2

@@ -53,14 +53,14 @@ class _Tour(CachedView):
         for index in range(len(self._parts)):
             yield self._after({"ask": "part", "part": index})
         for index in range(len(self._parts)):
-            self._show_part(index)
+            self._answer({"ask": "part", "part": index})
             for page in range(self._part.page_count):
                 yield self._after({"ask": "page", "page": page})
                 for node in self._nodes_with_bodies():
                     yield self._after({"ask": "toggle", "node": node})
                     self._opened.clear()
         for index in range(len(self._parts)):
-            self._show_part(index)
+            self._answer({"ask": "part", "part": index})
             for position in range(len(self._part.rewrites)):
                 yield self._after({"ask": "rewrite", "position": position})
 
