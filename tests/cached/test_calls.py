@@ -490,3 +490,18 @@ def test_hooks_on_a_graph_with_a_loop():
     assert [(e.iteration, e.value) for e in events if e.op == "sin"] == [
         ((at,), np.sin(x)) for at, x in enumerate(X)
     ]
+
+
+@pytest.mark.parametrize("make", [np.array, wb.array])
+def test_a_returned_view_follows_an_index_from_the_data(make):
+    def f(table, scores):
+        doubled, best = table * 2, scores.argmax()
+        return table[best], doubled, doubled[:, best][1:]
+
+    cached = wb.cached(f)
+    for best in (0, 2, 1):
+        table = make(np.arange(9.0).reshape(3, 3))
+        row, _doubled, column = cached(table, make(np.eye(3)[best]))
+        assert row.tolist() == [3 * best, 3 * best + 1, 3 * best + 2]
+        assert column.tolist() == [6 + 2 * best, 12 + 2 * best]
+    assert cached.cache_info().hits == 2

@@ -19,7 +19,7 @@ from workbench.core.modes import state
 from workbench.core.op import Value
 from workbench.core.shadows import EXITS, note_exit
 from workbench.core.variables import backward_passes
-from workbench.core.views import View, in_order
+from workbench.core.views import View
 from workbench.graph.ir import Graph, Symbol, constant_symbol
 from workbench.graph.replay import replay
 
@@ -261,10 +261,15 @@ class Entry:
             if result.kind == "output":
                 return outputs[result.what]
             if result.kind == "view":
-                root, steps = leaf(result.root), in_order(result.steps)
+                root = leaf(result.root)
+                steps = trees.map_leaves(
+                    lambda x: leaf(x) if type(x) is Result else x, result.steps
+                )
                 for op, parameters in steps:
                     root = op(root, *parameters)
                 return root
+            if result.kind == "index":
+                return int(raw(outputs[result.what]))
             if result.kind == "float":
                 return float(raw(outputs[result.what]))
             return given[result.what] if result.kind == "input" else result.what

@@ -21,7 +21,7 @@ from workbench.core.op import Op, Value
 from workbench.core.protocols import store
 from workbench.core.recording import Recording
 from workbench.core.variables import Variable
-from workbench.core.views import View
+from workbench.core.views import View, in_order
 from workbench.core.writes import rebind
 from workbench.graph.floats import TracedFloat, pinned
 from workbench.graph.ir import Symbol
@@ -52,7 +52,7 @@ class Outside:
 class Result:
     """Where one leaf of the function's result comes from."""
 
-    kind: str  # "output", "float", "view", "input" or "constant"
+    kind: str  # "output", "float", "view", "index", "input" or "constant"
     what: Any  # a position among the graph's outputs or inputs, or the constant
     # A view is taken anew from its root, so that writes reach the one through the other.
     root: Any = None
@@ -291,6 +291,10 @@ class FunctionTrace(Trace):
         self.returned_outputs.add(self._output(array))
         return Result("output", self._output(array))
 
+    def _index(self, part: Any) -> Any:
+        """The data may choose which view is returned, as in `x[i]`."""
+        return Result("index", self._output(Array.wrap(part))) if type(part) is Traced else part
+
     def _result(self, leaf: Any) -> Result:
         if type(leaf) is TracedFloat:
             return Result("float", self._output(Array.wrap(leaf.traced)))
@@ -300,7 +304,8 @@ class FunctionTrace(Trace):
             if type(leaf) is View and not leaf._severed:
                 root = leaf._root
                 if id(root) in self._by_handle or self._roots[id(root)] > 1:
-                    return Result("view", self._output(leaf), self._result(root), leaf._steps)
+                    steps = trees.map_leaves(self._index, in_order(leaf._steps))
+                    return Result("view", self._output(leaf), self._result(root), steps)
             if leaf._variable is not None:
                 self.give_up("it returns a new variable")
             return self._returned(leaf)
