@@ -9,7 +9,8 @@ lab: .venv/installed-lab
 		--LabApp.default_url=/lab/tree/01-chain-rule.ipynb
 
 test: lint chromium
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --ignore tests/browser
+	$(BIN)/pytest tests/browser
 	$(BIN)/pytest --nbval --nbval-current-env --nbval-sanitize-with tests/nbval.cfg notebooks
 
 lint: .venv/installed-test node_modules/.package-lock.json

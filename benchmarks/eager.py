@@ -10,7 +10,7 @@ from importlib.metadata import version
 
 import numpy as np
 
-from benchmarks import compiled, custom, monitor, scaling
+from benchmarks import compiled, custom, monitor, scaling, torch_bridge
 from benchmarks.peers import PEERS
 from benchmarks.timing import best_seconds, in_own_process, print_row
 from benchmarks.workloads import LARGE, SELECTING, SMALL
@@ -66,6 +66,7 @@ def main() -> None:
     compiled.report()
     scaling.report()
     monitor.report()
+    torch_bridge.report()
 
 
 if __name__ == "__main__":

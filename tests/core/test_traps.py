@@ -336,7 +336,7 @@ def test_an_interrupted_backward_changes_no_gradient():
 
     x, w = wb.variable(2.0), wb.variable(3.0, grad_req="add")
     with wb.record() as tape:
-        y = Op("once", np.positive, rule, listed=False)(x) * w
+        y = Op("only once", np.positive, rule, listed=False)(x) * w
     with pytest.raises(KeyboardInterrupt):
         y.backward()
     assert x.grad is w.grad is tape["y"].grad is None
