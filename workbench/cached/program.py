@@ -22,6 +22,7 @@ from workbench.cached.pulling import (
     seeds_for,
     shares_from,
 )
+from workbench.core import devices
 from workbench.core.array import Array, raw
 from workbench.core.backward import backward_from
 from workbench.core.dispatch import Outputs, Parents, is_differentiable, wrap_outputs
@@ -244,7 +245,8 @@ class Program:
         if key not in self.backwards:
 
             def made_up(symbol: Symbol) -> Value:
-                return harmless(np.empty(symbol.spec.shape or (), symbol.spec.dtype))
+                like = np.empty(symbol.spec.shape or (), symbol.spec.dtype)
+                return harmless(devices.move(like, self.device))
 
             kept = {x: made_up(x) for x in self.kept}
             for steps, node in self._control_nodes.items():

@@ -10,11 +10,13 @@ import numpy as np
 from workbench.codegen.scalar import DTYPES, Scalar, Unsupported
 from workbench.codegen.statements import Block, Loop, Statement
 from workbench.codegen.views import Buffer, Shape, View
+from workbench.core import devices
 from workbench.graph.ir import GraphNode
 
 
 class Builder:
-    def __init__(self) -> None:
+    def __init__(self, device: str = "cpu") -> None:
+        self.device = device
         self.blocks: list[Block] = [[]]  # the open ones, outermost first
         self.loops: list[Loop | None] = [None]  # the loop that each belongs to, if any
         self.floor = 0  # work is never moved out of a branch, which may not run
@@ -62,7 +64,7 @@ class Builder:
     def constant(self, value: Any) -> View:
         """An array of one value needs no memory: `load` makes it a number in the code."""
         if id(value) not in self._constants:
-            array = np.asarray(value)
+            array = np.asarray(devices.move(value, "cpu"))
             if array.dtype not in DTYPES:
                 raise Unsupported(f"it computes in {array.dtype}")
             distinct = array[tuple([slice(None if step else 1) for step in array.strides])]

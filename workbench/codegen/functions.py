@@ -148,7 +148,7 @@ def _position_of(extreme: Any) -> Any:
             -1, *[1] * (x.ndim - 1 - axis % x.ndim)
         )
         found = (x == extreme(x, axis, keepdims=True)) | (x != x)
-        return where(found, positions, count).min(axis, keepdims=keepdims).astype(np.intp)
+        return where(found, positions, count - 1).min(axis, keepdims=keepdims).astype(np.intp)
 
     return find
 

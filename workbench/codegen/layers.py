@@ -13,6 +13,8 @@ from workbench.nn.probabilities import CROSS_ENTROPY, LOG_SOFTMAX
 
 
 def _standardize(x: Tensor, axis: Axes, eps: float) -> tuple[Tensor, Tensor]:
+    if x.builder.device != "cpu":  # to decline it would have to wait, so it takes the long way
+        return STANDARDIZE.forward(x, axis, eps)  # type: ignore[no-any-return]
     result, scale, variance = _standardized(x, axis, eps)
     (~np.isfinite(variance)).decline_if_any()
     return result, scale

@@ -27,9 +27,9 @@ class Lowered:
     values: dict[Symbol, View]  # where each value of the graph was put, before fusion
 
 
-def lower(graph: Graph, strides: Sequence[Shape | None]) -> Lowered:
+def lower(graph: Graph, strides: Sequence[Shape | None], device: str = "cpu") -> Lowered:
     """`strides` are those of each input, in entries and not negative. None means contiguous."""
-    builder = Builder()
+    builder = Builder(device)
     inputs = [_input(*pair) for pair in zip(graph.inputs, strides, strict=True)]
     given: list[Any] = [Tensor(builder, view) for view in inputs]
     given = [

@@ -136,7 +136,8 @@ class Tensor(NDArrayOperatorsMixin):
 
     def astype(self, dtype: Any, copy: bool = True) -> "Tensor":
         dtype = np.dtype(dtype)
-        if self.dtype.kind == "f" and dtype.kind in "iu":  # only the processor knows what overflows
+        # Only the processor knows what overflows. A GPU has no other answer that is worth a wait.
+        if self.dtype.kind == "f" and dtype.kind in "iu" and self.builder.device == "cpu":
             limits = np.iinfo(dtype)
             (~((self > float(limits.min - 1)) & (self < float(limits.max + 1)))).decline_if_any()
         if dtype == self.dtype and not copy:

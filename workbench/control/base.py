@@ -57,6 +57,10 @@ def own_copy(value: Value) -> Value:
     )
 
 
+def _place_of(operands: Sequence[Value]) -> str:
+    return max(map(devices.device_of, operands), default="cpu")
+
+
 def _only_on_tape(_g: Value, _out: Value, _operands: Any, _wanted: Any, *_parameters: Any) -> Any:
     raise GraphError("The node of a loop or a branch is differentiated through its replay.")
 
@@ -114,8 +118,7 @@ class ControlOp(Op):
     # What they share
 
     def _begin(self, operands: Sequence[Value], parameters: Parameters) -> Execution:
-        places = set(map(devices.device_of, operands)) - {"cpu"}
-        return Execution(self, parameters, Steps(parameters[-1]), places.pop() if places else "cpu")
+        return Execution(self, parameters, Steps(parameters[-1]), _place_of(operands))
 
     def _forward(self, operands: list[Value], *parameters: Any) -> tuple[Any, ...]:
         execution = self._begin(operands, parameters)
@@ -123,7 +126,7 @@ class ControlOp(Op):
 
     def repeatable(self, operands: Sequence[Value], parameters: Parameters, path: int) -> Execution:
         """For a run in machine code. Its steps are taken again if anything asks for them."""
-        return Execution(self, parameters, Steps(), "cpu", path, operands=operands)
+        return Execution(self, parameters, Steps(), _place_of(operands), path, operands=operands)
 
     def run_in_trace(
         self, execution: Execution, _draft: GraphNode, operands: Any, /

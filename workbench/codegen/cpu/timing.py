@@ -5,7 +5,6 @@ import functools
 import time
 import weakref
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ import numpy as np
 from workbench.codegen.cpu import machine
 from workbench.codegen.cpu.executable import Executable, Workspace
 from workbench.codegen.cpu.listing import DECLINED
+from workbench.codegen.runner import Timed, filler
 from workbench.codegen.views import Shape, View
 from workbench.graph.ir import Graph
 
@@ -21,17 +21,9 @@ _LONGEST_SECONDS = 2.0
 _RUNS, _ENOUGH_SECONDS = 20, 0.05
 
 
-@dataclass(frozen=True)
-class Timed:
-    seconds: float  # in one call of the segment
-    runs: int
-
-
 def _filler(view: View) -> Any:
-    """For a large input that is gone. Zeros are valid indices, and these floats valid anywhere."""
-    values = np.random.default_rng(0).uniform(0.1, 0.9, view.buffer.size).astype(view.dtype)
     strides = [stride * view.dtype.itemsize for stride in view.strides]
-    return np.ndarray(view.shape, view.dtype, values, 0, strides)
+    return np.ndarray(view.shape, view.dtype, filler(view), 0, strides)
 
 
 def example(array: Any, given: Any) -> Any:
