@@ -1,0 +1,182 @@
+"""A graph compiled for inputs of one layout on one GPU, and how a call runs on it."""
+
+import weakref
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from workbench.codegen.cuda import compiler
+from workbench.codegen.cuda.launches import Action, Walk, require_no_failure
+from workbench.codegen.cuda.listing import Listing
+from workbench.codegen.cuda.ranges import Range, Ranges
+from workbench.codegen.cuda.replay import Replay, agree
+from workbench.codegen.cuda.streams import Streams
+from workbench.codegen.cuda.workspace import Workspace
+from workbench.codegen.program import lower
+from workbench.codegen.runner import Layout
+from workbench.codegen.views import Buffer, View
+from workbench.core.gpu import GpuArray, GpuScalar
+from workbench.core.gpu.runtime import modules
+from workbench.graph.ir import Graph
+
+MOST_RECORDED = 50_000  # launches
+_MOST_PATHS = 8  # through branches, that each have a replay
+_MOST_BOUNDS = 256
+
+
+class _Bounds(NamedTuple):
+    may_fail: bool
+    of_outputs: list[Range | None]
+
+
+class Executable:
+    """Its device must be current. Inputs are `GpuArray`s, or NumPy's scalars if `by_value`."""
+
+    def __init__(
+        self, graph: Graph, layout: Layout, by_value: Collection[int], device: str, is_static: bool
+    ) -> None:
+        self.device, self._keeps_memory = device, is_static
+        self.lowered = lowered = lower(graph, layout, device)
+        self.listing = listing = Listing(lowered, by_value)
+        self._kernels = compiler.load(listing.source, listing.kernels)
+        self._constants = {x: modules.cupy.array(np.ravel(x.constant)) for x in listing.constants}
+        if self._constants:  # other streams will read them too
+            modules.cupy.cuda.get_current_stream().synchronize()
+
+        paths = {node.outputs[-1] for node in graph.nodes if node.bodies}
+        self._paths_in = [at for at, symbol in enumerate(graph.inputs) if symbol.steps_of]
+        self._paths_out = {at for at, symbol in enumerate(graph.outputs) if symbol in paths}
+        self._integers = [at for at, x in enumerate(lowered.inputs) if x.dtype.kind in "iu"]
+        self._has_bounds = bool(listing.guards) or any(
+            x.dtype.kind in "iu" for x in lowered.outputs
+        )
+        self._bounds: dict[tuple[Range | None, ...], _Bounds] = {}
+        self.graph_count = 0
+        self.why_plain = None if is_static else "static_alloc is off or the graph is dynamic"
+        self._streams = Streams((self._kernels, self._constants))
+        weakref.finalize(self, self._streams.wait).atexit = False
+
+    def run(self, inputs: Sequence[Any]) -> list[Any]:
+        """New arrays. It raises `Declined` if CuPy must take over."""
+        idle, bounds = self._streams.idle_here(), self._bounds_for(inputs)
+        try:
+            space = idle.pop()
+        except IndexError:
+            space = self.new_workspace()
+        try:
+            return self._run_in(space, inputs, bounds)
+        finally:
+            space.given = {}
+            if self._keeps_memory:
+                idle.append(space)
+
+    def new_workspace(self) -> Workspace:
+        return Workspace(self.listing, self._kernels, self._constants)
+
+    def begin(self, space: Workspace, inputs: Sequence[Any]) -> list[Any]:
+        """Hand a call's arrays to the workspace. Returns the buffers of its outputs."""
+        outputs = [modules.cupy.empty(x.buffer.size, x.dtype) for x in self.lowered.outputs]
+        space.begin([*[x._array if isinstance(x, GpuArray) else x for x in inputs], *outputs])
+        return outputs
+
+    def paths_among(self, inputs: Sequence[Any]) -> dict[Buffer, int]:
+        return {self.lowered.inputs[at].buffer: int(inputs[at]) for at in self._paths_in}
+
+    def _run_in(self, space: Workspace, inputs: Sequence[Any], bounds: _Bounds) -> list[Any]:
+        outputs, paths = self.begin(space, inputs), self.paths_among(inputs)
+        key, actions = tuple(paths.values()), None
+        replay = space.replays.get(key)
+        walk = Walk(space, paths if replay is None else replay.known, bounds.may_fail)
+        if replay is None:
+            actions = self._launch(space, walk)
+        else:
+            replay.run(space)
+        if bounds.may_fail:
+            require_no_failure(space)
+        if actions is not None and len(space.replays) < _MOST_PATHS:
+            space.replays[key] = self._checked(
+                Replay(actions, dict(walk.known)), space, inputs, outputs
+            )
+        return [
+            self._result(at, space, walk, *each)
+            for at, each in enumerate(zip(outputs, bounds.of_outputs, strict=True))
+        ]
+
+    def _launch(self, space: Workspace, walk: Walk) -> list[Action] | None:
+        """Launch one by one. Returns what was done, if every such call will do the same."""
+        actions: list[Action] = []
+        for action in walk:
+            action.run(space)
+            if len(actions) <= MOST_RECORDED:
+                actions.append(action)
+        if walk.has_waited or self.listing.grows:
+            self.why_plain = "the data decides which kernels run"
+        elif len(actions) > MOST_RECORDED:
+            self.why_plain = f"a call has more than {MOST_RECORDED:,} of them"
+        elif self._keeps_memory:
+            return actions
+        return None
+
+    def _checked(
+        self, plain: Replay, space: Workspace, inputs: Sequence[Any], expected: list[Any]
+    ) -> Replay:
+        """CUDA graphs, if they can be captured and give what the plain launches just gave."""
+        if self.why_plain is not None:
+            return plain
+        try:
+            captured = plain.captured(space)
+            space.memory.fill(0xA5)  # nothing that the plain launches left may help
+            found = self.begin(space, inputs)
+            for each in found:
+                each.view(np.uint8).fill(0xA5)
+            captured.run(space)
+        except RuntimeError as error:  # as are all the errors of CUDA
+            self.why_plain = f"capturing them failed ({error})"
+            return plain
+        for pair in zip(found, expected, strict=True):
+            ours, theirs = (GpuArray(each, self.device) for each in pair)
+            if not agree(ours, theirs, not self.listing.has_atomics):
+                self.why_plain = "their first replay disagreed with plain launches"
+                return plain
+        self.graph_count = captured.graph_count
+        return captured
+
+    def _result(
+        self, at: int, space: Workspace, walk: Walk, entries: Any, extent: Range | None
+    ) -> Any:
+        view = self.lowered.outputs[at]
+        if at in self._paths_out:
+            return np.int64(walk.read(view))
+        if (stack := self.lowered.growing.get(at)) is not None:
+            shape = (walk.read(view), *stack.shape[1:])
+            rows = space.entries_of(stack.buffer)[: shape[0] * (stack.buffer.size // 2)]
+            return GpuArray(rows.copy().reshape(shape), self.device)
+        result = (GpuArray if view.shape else GpuScalar)(_shaped(entries, view), self.device)
+        result.extent = extent
+        return result
+
+    def _bounds_for(self, inputs: Sequence[Any]) -> _Bounds:
+        if not self._has_bounds:
+            return _Bounds(False, [None] * len(self.lowered.outputs))
+        given = [inputs[at] for at in self._integers]
+        key = tuple([x.owner.extent if isinstance(x, GpuArray) else (int(x),) * 2 for x in given])
+        bounds = self._bounds.get(key)
+        if bounds is None:
+            pairs = zip(self._integers, key, strict=True)
+            known = {self.lowered.inputs[at].buffer: each for at, each in pairs if each}
+            ranges, outputs = Ranges(self.listing.block, known), self.lowered.outputs
+            bounds = _Bounds(
+                any(ranges.of(view.buffer)[1] for view in self.listing.guards),
+                [ranges.of(x.buffer) if x.dtype.kind in "iu" else None for x in outputs],
+            )
+            if len(self._bounds) >= _MOST_BOUNDS:
+                self._bounds.clear()
+            self._bounds[key] = bounds
+        return bounds
+
+
+def _shaped(entries: Any, view: View) -> Any:
+    order = view.order
+    array = entries.reshape([view.shape[axis] for axis in order])
+    return array if order == sorted(order) else array.transpose(np.argsort(order).tolist())
