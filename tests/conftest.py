@@ -76,6 +76,14 @@ def _cupy(kind):
         pytest.skip("there is no GPU")
 
 
+@pytest.fixture(autouse=True, scope="session")
+def every_kernel_compiles_with_nvrtc():
+    """The stand-in checks them in batches, and this is the last."""
+    yield
+    if kernels := sys.modules.get("cupy_stand_in.kernels"):
+        kernels.check_with_nvrtc()
+
+
 @pytest.fixture(autouse=True)
 def default_device(request):
     """Runs the tests in `device_suites` once more for each kind of GPU, as the default device."""

@@ -4,8 +4,8 @@ It offers a name, method, keyword or dtype only if the installed CuPy does, refu
 refuses, and is wrong wherever CuPy is silently different from NumPy. `installed()` puts it in
 CuPy's place, and gives the `Machine` that counts transfers and waits.
 
-To add to it, give `modules.cupy` or `modules.cuda` the member. Kernels can reach an array's memory
-through `.data.ptr`, which is a host address, and should call `machine.launch(*arrays)`.
+To add to it, give `modules.cupy` or `modules.cuda` the member. An array's `.data.ptr` is a host
+address, on which `kernels` runs generated CUDA C.
 """
 
 from contextlib import contextmanager

@@ -10,6 +10,7 @@ import cupy as real
 class _PerThread(threading.local):
     device = 0
     solvers_raise = False
+    streams = ()  # that it has entered, each with its device
 
 
 class Machine:
@@ -28,7 +29,8 @@ class Machine:
     def counting(self):
         """Counts "uploads", "downloads", their "bytes_up" and "bytes_down", "waits" and "launches".
 
-        Every download is also a wait.
+        Every download is also a wait. Of generated code it counts the "kernels" that ran, the
+        "graphs", and the launches "on stream N". A graph is one launch.
         """
         outer, self.counts = self.counts, Counter()
         try:
@@ -36,8 +38,19 @@ class Machine:
         finally:
             self.counts = outer + self.counts
 
+    def current_stream(self):
+        """None for the default one."""
+        entered = reversed(self.thread.streams)
+        return next((stream for device, stream in entered if device == self.thread.device), None)
+
+    def _refuse_capture(self):
+        """Of CuPy's own work, products and waits cannot be captured. Here none of it can."""
+        if self.thread.streams and (stream := self.current_stream()):
+            stream.refuse_if_capturing()
+
     def launch(self, *arrays):
         """A kernel runs on the current device, and cannot reach the memory of another."""
+        self._refuse_capture()
         self.counts["launches"] += 1
         for each in arrays:
             if each.number != self.thread.device:
@@ -54,6 +67,7 @@ class Machine:
         self.counts.update(uploads=1, bytes_up=nbytes)
 
     def download(self, nbytes):
+        self._refuse_capture()
         self.counts.update(downloads=1, bytes_down=nbytes, waits=1)
 
     def wait(self):
@@ -64,6 +78,8 @@ machine = Machine()
 
 
 class Device:
+    compute_capability = "90"
+
     def __init__(self, device=None):
         self.id = machine.thread.device if device is None else device
 
@@ -79,13 +95,6 @@ class Device:
 
     def __exit__(self, *exception):
         machine.thread.device = self._outer
-
-    def synchronize(self):
-        machine.wait()
-
-
-class Stream:
-    ptr = 0
 
     def synchronize(self):
         machine.wait()

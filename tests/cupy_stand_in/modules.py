@@ -13,9 +13,9 @@ import numpy as np
 import scipy.sparse
 import scipy.special
 
-from cupy_stand_in import arrays
+from cupy_stand_in import arrays, kernels, streams
 from cupy_stand_in.arrays import computed, ndarray
-from cupy_stand_in.machine import Device, Stream, get_device_count, machine
+from cupy_stand_in.machine import Device, get_device_count, machine
 from cupy_stand_in.signatures import as_numpy_takes_them, may_wait
 
 _TAKE_SIZES = {"arange", "empty", "zeros", "ones", "full", "eye", "linspace", "tri"}
@@ -73,6 +73,19 @@ def _uninitialised(x):
     """Memory from the pool holds whatever was there before."""
     x[...] = np.nan if x.dtype.kind in "fc" else 113
     return x
+
+
+def _empty(shape, dtype=float, order="C"):
+    machine.allocate(int(np.prod(shape)) * np.dtype(dtype).itemsize)
+    return ndarray(_uninitialised(np.empty(shape, dtype, order)))
+
+
+def _as_strided(x, shape=None, strides=None):
+    """The view must stay within the memory that `x` is a part of."""
+    view = np.lib.stride_tricks.as_strided(x.host, shape, strides)
+    (low, high), (first, last) = map(np.lib.array_utils.byte_bounds, (view, x.data.mem))
+    assert first <= low and high <= last
+    return x._view(view)
 
 
 def _empty_like(prototype, dtype=None, order="K", subok=None, shape=None):
@@ -209,7 +222,13 @@ class csr_matrix:
 cuda = Module(
     real.cuda,
     Device=Device,
-    get_current_stream=Stream,
+    Stream=streams.Stream,
+    Event=streams.Event,
+    Module=kernels.Module,
+    get_current_stream=streams.get_current_stream,
+    get_elapsed_time=streams.get_elapsed_time,
+    nvrtc=Module(real.cuda.nvrtc, **kernels.NVRTC),
+    driver=Module(real.cuda.driver, CUDADriverError=real.cuda.driver.CUDADriverError),
     is_available=lambda: machine.has_driver and machine.device_count > 0,
     memory=Module(real.cuda.memory, OutOfMemoryError=real.cuda.memory.OutOfMemoryError),
     runtime=Module(
@@ -218,6 +237,7 @@ cuda = Module(
         getDevice=lambda: machine.thread.device,
         getDeviceCount=get_device_count,
         deviceSynchronize=machine.wait,
+        streamPerThread=real.cuda.runtime.streamPerThread,
     ),
 )
 cupy = Module(
@@ -230,7 +250,13 @@ cupy = Module(
     asarray=functools.partial(arrays.array, copy=False),
     asnumpy=lambda x: x.get(),
     copy=lambda a, order="K": a.copy(order),
+    empty=_empty,
     empty_like=_empty_like,
+    lib=Module(
+        real.lib,
+        np.lib,
+        stride_tricks=Module(real.lib.stride_tricks, np.lib.stride_tricks, as_strided=_as_strided),
+    ),
     matmul=_matmul,
     where=_where,
     convolve=_own(real, "convolve", _fft_convolve),

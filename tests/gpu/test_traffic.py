@@ -70,7 +70,7 @@ def test_a_training_step_neither_copies_nor_waits(machine, wrap):
         step()
         with machine.counting() as counts:
             step()
-    assert counts["launches"] > 100
+    assert counts["launches"] + counts["kernels"] > 100
     assert traffic(counts) == {}
 
 
