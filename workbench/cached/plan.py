@@ -4,6 +4,7 @@ The source holds only generated names and numbers. Every op, constant and parame
 through its namespace, so no text of the user's is ever compiled.
 """
 
+import functools
 import itertools
 from collections import Counter
 from collections.abc import Callable
@@ -13,8 +14,8 @@ from typing import Any, cast
 import numpy as np
 
 from workbench.cached.buffers import MemoryPlan, is_native
-from workbench.core import devices
 from workbench.core.errors import ShapeChanged
+from workbench.core.gpu import GpuArray
 from workbench.core.indexing import GETITEM, IN_PLACE
 from workbench.core.op import OPS, Kind, Value
 from workbench.graph.ir import Graph, GraphNode, Slot, Spec, Symbol
@@ -22,6 +23,7 @@ from workbench.graph.rewriting import optimize
 
 # On scalars, operators are ten times faster than ufuncs.
 _OPERATORS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/"}
+_ARRAYS = (np.ndarray, GpuArray)
 _FILE = "<cached plan>"
 
 
@@ -36,11 +38,17 @@ class Plan:
     def __init__(
         self, graph: Graph, static_alloc: bool, device: str = "cpu", native: bool = False
     ) -> None:
-        self.traced = graph
+        self.traced, self.device = graph, device
         self.graph, self.rewrites = optimize(graph)
         # What runs: the same, or with stretches of it each replaced by one call of machine code.
-        self.steps = _with_machine_code(self.graph, static_alloc) if native else self.graph
-        self.memory = MemoryPlan(self.steps, reuse=static_alloc)
+        on_host = device == "cpu" and not any(node.op == "to" for node in graph.nodes)
+        self.steps = self.graph
+        if native and on_host:
+            self.steps = _with_machine_code(self.graph, static_alloc)
+        elif native and device != "cpu":
+            self.steps = _with_kernels(self.graph, static_alloc, device)
+        # A GPU's graph may have parts elsewhere, and CuPy's pool reuses memory anyway.
+        self.memory = MemoryPlan(self.steps, reuse=static_alloc and on_host)
         writer = _Writer(self.steps, self.memory, device)
         self.source = writer.source()
         self.lines = writer.lines  # the node that each line of the source runs, counted from 1
@@ -66,18 +74,26 @@ def _with_machine_code(graph: Graph, static_alloc: bool) -> Graph:
     return with_segments(graph, lambda part: Runner(part, static_alloc, is_quiet, _by_numpy))
 
 
+def _with_kernels(graph: Graph, static_alloc: bool, device: str) -> Graph:
+    from workbench.codegen.cuda.runner import Runner
+    from workbench.codegen.segments import with_segments
+
+    by_cupy = functools.partial(_by_numpy, device=device)
+    return with_segments(graph, lambda part: Runner(part, device, static_alloc, by_cupy))
+
+
 def _is_quiet(graph: Graph) -> bool:
     """As in the engine, a gradient that is not finite is an answer and no cause for alarm."""
     return any(node.phase == "backward" for node in graph.nodes)
 
 
-def _by_numpy(segment: Graph) -> Callable[..., list[Value]]:
+def _by_numpy(segment: Graph, device: str = "cpu") -> Callable[..., list[Value]]:
     """What stands in for machine code. Like that, it returns only new arrays."""
-    plan = Plan(segment, static_alloc=False)
+    plan = Plan(segment, static_alloc=False, device=device)
 
     def run(*inputs: Value) -> list[Value]:
         pairs = zip(plan.run(*inputs), plan.shared_outputs, strict=True)
-        return [x.copy("K") if shared and type(x) is np.ndarray else x for x, shared in pairs]
+        return [x.copy("K") if shared and type(x) in _ARRAYS else x for x, shared in pairs]
 
     return run
 
@@ -94,7 +110,7 @@ class _Writer:
         self.lines = lines
         self.namespace: dict[str, Any] = {
             "idle": [],  # sets of buffers that no call is using
-            "allocate": lambda: [_empty(spec, device) for spec in buffers],
+            "allocate": lambda: [np.empty(cast(Any, x.shape), x.dtype) for x in buffers],
             "check": _check,
             "blame": lambda error: _blame(error, lines),
             "quiet": np.errstate(all="ignore") if can_warn and _is_quiet(graph) else lambda x: x,
@@ -203,10 +219,6 @@ class _Writer:
             items = "".join(f"{self._parameter(each, node)}, " for each in value)
             return f"({items})" if type(value) is tuple else f"[{items}]"
         return self._global(value)
-
-
-def _empty(spec: Spec, device: str) -> Value:
-    return devices.move(np.empty(cast(Any, spec.shape), spec.dtype), device)
 
 
 def _may_surprise(node: GraphNode) -> bool:

@@ -55,10 +55,7 @@ class Options:
 def plan_for(graph: Graph, options: Options, device: str) -> Plan:
     """The one place where a graph becomes something that runs."""
     graph = _keeping_only_what_is_read(graph)
-    # A GPU's graph may have parts elsewhere, and CuPy's pool reuses memory anyway.
-    on_host = device == "cpu" and not any(node.op == "to" for node in graph.nodes)
-    static_alloc = options.static_alloc and not options.is_dynamic and on_host
-    return Plan(graph, static_alloc, device, options.native and on_host)
+    return Plan(graph, options.static_alloc and not options.is_dynamic, device, options.native)
 
 
 def _keeping_only_what_is_read(graph: Graph) -> Graph:
@@ -245,8 +242,8 @@ class Program:
         if key not in self.backwards:
 
             def made_up(symbol: Symbol) -> Value:
-                like = np.empty(symbol.spec.shape or (), symbol.spec.dtype)
-                return harmless(devices.move(like, self.device))
+                shape: Any = symbol.spec.shape or ()
+                return harmless(devices.move(np.empty(shape, symbol.spec.dtype), self.device))
 
             kept = {x: made_up(x) for x in self.kept}
             for steps, node in self._control_nodes.items():

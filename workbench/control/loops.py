@@ -95,7 +95,7 @@ class Loop(ControlOp):
     def run_in_trace(self, execution: Execution, draft: GraphNode, operands: Any) -> Sequence[Any]:
         from workbench.codegen.eligibility import is_eligible
 
-        if execution.device != "cpu" or not is_eligible(draft, {}):
+        if not is_eligible(draft, {}):
             return super().run_in_trace(execution, draft, operands)
         most = native.most_steps_in_python(draft.bodies[0])
         results = self._run_if_short(execution, operands, most)
@@ -103,7 +103,7 @@ class Loop(ControlOp):
             given = [each.spec for each in draft.inputs]
             specs = [*self.specs(given, draft.parameters), Spec()]
             node = native.node_alone(self, given, draft.parameters, specs)
-            return native.plan_of(node).run(*operands)
+            return native.plan_of(node, execution.device).run(*operands)
         return (*results, execution)
 
     def _run_if_short(self, execution: Execution, operands: Any, most: int) -> list[Value] | None:

@@ -32,8 +32,8 @@ def node_alone(
     return GraphNode(op, operands, len(operands), parameters, results, several=True)
 
 
-def plan_of(node: GraphNode) -> Plan:
-    return Plan(Graph(list(node.inputs), [node], list(node.outputs)), False, native=True)
+def plan_of(node: GraphNode, device: str) -> Plan:
+    return Plan(Graph(list(node.inputs), [node], list(node.outputs)), False, device, native=True)
 
 
 def backward_plan(
@@ -41,7 +41,7 @@ def backward_plan(
 ) -> Plan | None:
     """For a run in machine code, if it was long or the one before had the same shapes."""
     body, wanted = execution.parameters[0], parameters[-1]
-    program, specs = program_of(body, "cpu"), list(map(Spec.of, values))
+    program, specs = program_of(body, execution.device), list(map(Spec.of, values))
     key, plan = program.latest_alone
     if plan is None or key != (specs, parameters):
         is_worth_it = key == (specs, parameters) or execution.path > most_steps_in_python(body)
@@ -51,6 +51,6 @@ def backward_plan(
         operands = specs[1 : len(wanted) + 1]
         forward = [*execution.op.specs(operands, execution.parameters), Spec()]
         node.inputs[0].steps_of = node_alone(execution.op, operands, execution.parameters, forward)
-        plan = plan_of(node) if is_worth_it else None
+        plan = plan_of(node, execution.device) if is_worth_it else None
         program.latest_alone = (specs, parameters), plan
     return plan
