@@ -7,25 +7,27 @@ import { html, note } from "./dom.js";
  * @param {MachineReport} report
  * @param {(node: number) => void} find
  */
-export function machineTab({ pieces, seconds, notices }, find) {
+export function machineTab({ pieces, language, seconds, notices }, find) {
   const slowest = Math.max(...pieces.map((piece) => piece.seconds ?? 0));
   return [
     ...notices.map((text) => note(text)),
     seconds > 0 &&
       note(
         `One call spends ${duration(seconds)} in these, as timed on its first inputs. ` +
-          "Open a row for its LLVM code.",
+          `Open a row for its ${language} code.`,
       ),
-    ...pieces.map((piece) => pieceRow(piece, slowest, find)),
+    ...pieces.map((piece) => pieceRow(piece, language, slowest, find)),
   ];
 }
 
 /**
  * @param {MachinePiece} piece
+ * @param {string} language
  * @param {number} slowest
  * @param {(node: number) => void} find
  */
-function pieceRow({ kind, detail, ops, moreOps, sources, code, seconds, runs }, slowest, find) {
+function pieceRow(piece, language, slowest, find) {
+  const { kind, detail, ops, moreOps, sources, code, seconds, runs } = piece;
   const names = [...new Set(ops.map((op) => op.name))].join(", ") + (moreOps ? ", …" : "");
   const width = `width: ${(100 * (seconds ?? 0)) / (slowest || 1)}%`;
   const links = ops.map(({ name, node }) => {
@@ -48,7 +50,7 @@ function pieceRow({ kind, detail, ops, moreOps, sources, code, seconds, runs }, 
       html("span", {}, seconds === null ? "" : duration(seconds)),
     ),
     html("p", {}, ...links, moreOps > 0 && `and ${moreOps} more`, note(sources.join("; "))),
-    code && html("pre", { tabindex: 0, "aria-label": "LLVM code" }, code),
+    code && html("pre", { tabindex: 0, "aria-label": `${language} code` }, code),
   );
 }
 

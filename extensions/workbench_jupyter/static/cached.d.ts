@@ -71,7 +71,7 @@ interface PlanData {
 }
 
 interface MachinePiece {
-  kind: "Region" | "Product" | "NumPy";
+  kind: "Region" | "Product" | "Loop" | "NumPy" | "CuPy";
   detail: string;
   /** `node` is null for an op that the graphs do not show, such as one in a loop's body. */
   ops: { name: string; node: number | null }[];
@@ -85,6 +85,7 @@ interface MachinePiece {
 
 interface MachineReport {
   pieces: MachinePiece[];
+  language: string;
   seconds: number;
   notices: string[];
 }

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
 from workbench.cached.buffers import MemoryPlan, is_native
 from workbench.cached.plan import Plan
-from workbench.codegen.statements import Callback, Product
+from workbench.codegen.statements import Callback, Loop, Product, walk
 from workbench.graph.ir import GraphNode, Spec, Symbol
 from workbench.inspect.labels import printable
 from workbench.inspect.traced.names import counted
@@ -46,35 +46,38 @@ def memory_of(plan: Plan) -> MemoryPlan:
 
 
 def machine_report(part: Part) -> dict[str, Any]:
-    """The pieces in the order in which they run. Timing them compiles the plan once more."""
+    """The pieces in the order in which they run. Timing them runs the plan some more times."""
     rows: list[dict[str, Any]] = []
-    notices = []
+    notices, on_host = [], part.plan.device == "cpu"
+    library = "NumPy" if on_host else "CuPy"
     for node in part.plan.steps.nodes:
         runner: Any = node.primitive.forward
         if not is_native(node):
             if not node.primitive.view and node.id in part.page_of:
-                rows.append(_row("NumPy", _why_numpy(node), [node], part))
+                rows.append(_row(library, _why_numpy(node), [node], part))
         elif (listing := runner.listing()) is None:
             notices.append(
-                f"NumPy runs {counted(len(runner.graph.nodes), 'op')}: {runner.why_not}."
+                f"{runner.library} runs {counted(len(runner.graph.nodes), 'op')}: {runner.why_not}."
             )
         else:
             if runner.declined:
                 notices.append(
-                    f"NumPy took over {counted(runner.declined, 'call')} with rare values."
+                    f"{library} took over {counted(runner.declined, 'call')} with rare values."
                 )
             if runner.latest is None:
                 notices.append("Call it again, and this code is compiled and can be timed.")
+            notices += runner.notices()
             timings = runner.timings() or [None] * len(listing.pieces)
             for piece, timed in zip(listing.pieces, timings, strict=True):
                 times = {"seconds": timed.seconds, "runs": timed.runs} if timed else {}
-                rows.append(_piece_row(piece, part) | times)
+                rows.append(_piece_row(piece, library, part) | times)
     slowest = sorted(range(len(rows)), key=lambda at: -(rows[at]["seconds"] or 0))[:MAX_PIECES]
     if len(rows) > MAX_PIECES:
         notices.append(f"Only the {MAX_PIECES} slowest of {len(rows):,} pieces are shown.")
     return {
         "pieces": [rows[at] for at in sorted(slowest)],
         "seconds": sum(row["seconds"] or 0 for row in rows),
+        "language": "LLVM" if on_host else "CUDA C",
         "notices": list(dict.fromkeys(notices)),
     }
 
@@ -91,18 +94,23 @@ def _sizes(shape: tuple[int, ...]) -> str:
     return " × ".join(f"{size:,}" for size in shape)
 
 
-def _piece_row(piece: Piece, part: Part) -> dict[str, Any]:
+def _piece_row(piece: Piece, library: str, part: Part) -> dict[str, Any]:
     statement: Any = piece.statement
     nodes = [statement.node]
     if type(statement) is Callback:
-        kind, detail = "NumPy", statement.reason
+        kind, detail = library, statement.reason
     elif type(statement) is Product:
         kind, detail = "Product", f"{_sizes(statement.a.shape)} by {_sizes(statement.b.shape[-2:])}"
+    elif type(statement) is Loop:
+        regions = [each.region for each in walk([statement]) if hasattr(each, "region")]
+        nodes += [each.node for region in regions for each in region.assigns]
+        kind, detail = "Loop", f"{counted(cast(int, statement.count), 'step')} in one kernel"
     else:
-        nodes = [each.node for each in statement.region.assigns]
-        kind, detail = "Region", _sizes(statement.region.shape) or "scalars"
-        detail += f" · {statement.lanes} lanes" * (statement.lanes > 1)
-    detail += f" · {piece.tasks} tasks" * (piece.tasks > 1)
+        region, lanes = getattr(statement, "region", statement), getattr(statement, "lanes", 1)
+        nodes = [each.node for each in region.assigns]
+        kind, detail = "Region", _sizes(region.shape) or "scalars"
+        detail += f" · {lanes} lanes" * (lanes > 1)
+    detail += f" · {piece.tasks} {'tasks' if library == 'NumPy' else 'blocks'}" * (piece.tasks > 1)
     lines = piece.text.splitlines()
     more = [f"  ; and {counted(len(lines) - MAX_PIECE_LINES, 'more line')}"]
     code = "\n".join(lines[:MAX_PIECE_LINES] + more * (len(lines) > MAX_PIECE_LINES))
