@@ -142,3 +142,26 @@ def test_draws_have_their_distribution_and_repeat(gpu):
     assert abs(wide.mean() - 0.5) < 0.03 and abs(normal.std() - 1) < 0.03
     assert sorted(order.tolist()) == [*range(50)] != order.tolist()
     assert_array_equal(again[1], normal)
+
+
+class Times(wb.Function):
+    def forward(self, a, b):
+        return a * b
+
+
+@pytest.mark.parametrize(
+    "mix",
+    [
+        np.isin,
+        Times(),
+        lambda a, b: a + 2 * b[::-1],
+        lambda a, b: (a * 1).__setitem__(..., b),
+        lambda a, b: wb.foreach(lambda _x, total: (None, total + b), a, a)[1],
+    ],
+)
+def test_a_host_array_is_refused_where_a_plain_one_is_uploaded(machine, mix):
+    a, b = wb.array([1.0, 2.0], device="gpu"), wb.array([3.0, 2.0])
+    for call in (mix, wb.cached(mix), wb.cached(lambda a, _b: mix(a, b))):
+        with pytest.raises(wb.DeviceError, match=r"cpu and gpu:0"):
+            call(a, b)
+    assert_array_equal(wb.cached(mix)(a, b.numpy()), mix(a.to("cpu"), b))

@@ -122,6 +122,7 @@ class FunctionTrace(Trace):
     def _stand_in(self, name: str, argument: Any) -> Any:
         given = argument if isinstance(argument, Array) else None
         traced = self.new_input(private_values([argument])[0], name)
+        traced.stays_put = given is not None
         handle = Array.wrap(traced, given._node if given is not None else None)
         self.outsides.append(
             Outside(name, handle, traced, handle._node, None, traced, len(self.outsides))
@@ -159,6 +160,7 @@ class FunctionTrace(Trace):
             if outside.grad_of is not None:
                 self.position_of(outside.grad_of)
             outside.traced = self.new_input(outside.value, outside.name)
+            outside.traced.stays_put = True
             self.outsides.append(outside)
             outside.position = len(self.inputs) - 1
         return outside.position

@@ -64,6 +64,8 @@ class LoopState(Steps):
 
         @functools.wraps(body)
         def step(*inputs: Any) -> list[Any]:
+            for each in inputs if current_trace() else ():
+                each._value.stays_put = False  # `forward` may have been given a plain array
             outputs = body(*inputs)
             outputs = outputs if isinstance(outputs, list | tuple) else [outputs]
             return [as_array(each).copy() for each in outputs]  # each a result of its own

@@ -151,7 +151,14 @@ def graph_device(operands: Sequence[Value]) -> str | None:
     if not runtime.in_use:
         return None
     arrays = [x for x in operands if isinstance(x, Array)]
-    return one_device([x for x in arrays if x._variable or x.device != "cpu"])
+    return one_device([x for x in arrays if x._variable or x.device != "cpu" or _stays_put(x)])
+
+
+def _stays_put(array: Array) -> bool:
+    """Whether the trace knows that it is no plain operand. A captured one shows it once lifted."""
+    if state.trace is None or isinstance(array._value, np.generic):
+        return False
+    return bool(state.trace.lift(array).stays_put)
 
 
 def _with_tracked_uploads(operands: Sequence[Any]) -> Sequence[Any]:

@@ -11,6 +11,7 @@ from workbench.core import devices
 from workbench.core.array import Array, lost_history, raw
 from workbench.core.dispatch import as_array, graph_device, observed, one_device, unrecorded
 from workbench.core.errors import UnsupportedError
+from workbench.core.gpu import runtime
 from workbench.core.modes import active_traces, current_trace, state
 from workbench.core.node import Lost
 from workbench.core.numpy_calls import LAYOUT_ONLY, numpy_call
@@ -211,10 +212,12 @@ def call_numpy(function: Any, args: Any, kwargs: Any, option: str = "", flat: bo
     if not arrays:  # hidden in a container that we do not look into
         function = getattr(function, "_implementation", function)
     if trace := current_trace():
+        graph_device(arrays)
         plain_args, plain_kwargs = (), {}
         result = trace.call_numpy(function, args, kwargs, flat)
     else:
-        graph_device(arrays)
+        if runtime.in_use:
+            one_device(arrays)
         plain_args, plain_kwargs = map_leaves(_read_only, (args, kwargs))
         result = function(*plain_args, **plain_kwargs)
 

@@ -9,6 +9,7 @@ from workbench.core.array import Array, layout_of, raw, storage_of, without_hist
 from workbench.core.dispatch import (
     Parents,
     as_operand,
+    graph_device,
     is_differentiable,
     on_one_device,
     saved_operands,
@@ -127,6 +128,7 @@ def _write(op: Op, target: Array, index: Any, source: Any) -> None:
     # A held tape shows what a constant buffer held before. This reference forces the copy.
     before = parents[0] or (root._value if held else None)
     if trace := current_trace():
+        graph_device((root, source))
         value, (index,) = trace.lift_all([root, source])[1], trace.lift_parameters((index,))
         buffer, version = trace.write(op, root, value, index, _is_private_in_a_trace(root)), None
     else:

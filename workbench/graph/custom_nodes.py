@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from workbench.core import devices
 from workbench.core.array import Array, raw
-from workbench.core.dispatch import Parents, is_differentiable, unrecorded, usable
+from workbench.core.dispatch import Parents, graph_device, is_differentiable, unrecorded, usable
 from workbench.core.errors import TraceError
 from workbench.core.modes import pause, state
 from workbench.core.op import Op, Value
@@ -120,6 +120,7 @@ def trace_forward(trace: Trace, instance: "Custom", args: Any, kwargs: Any) -> A
     setup = CustomSetup(instance, others, options, positions, aux_count, state.training)
 
     op = CustomForward(type(instance).__name__)
+    graph_device(arrays)
     results = trace.run(op, trace.lift_all(arrays), (setup,))
     *outputs, call = op.replay(arrays, (setup,), results)
     with pause():

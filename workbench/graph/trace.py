@@ -164,6 +164,7 @@ class Trace:
         if key not in self.free:
             symbol = Symbol(Spec.of(outer.layout), outer.symbol.name)
             self.free[key] = outer, Traced(self, symbol, outer.concrete, is_static=False)
+            self.free[key][1].stays_put = outer.stays_put
             if outer.symbol in self.weak:
                 self.weak.add(symbol)
         return self.free[key][1]
@@ -309,6 +310,9 @@ class Trace:
             )
         )
         traced = [Traced(self, *pair, is_static) for pair in zip(outputs, results, strict=True)]
+        if not op.is_impure and any(each.stays_put for each in inputs[: draft.arity]):
+            for each in traced:
+                each.stays_put = True
         return tuple(traced) if several else traced[0]
 
     def _site(self) -> tuple[Call, int]:

@@ -26,13 +26,14 @@ COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
 
 
 class Traced:
-    __slots__ = ("concrete", "is_static", "symbol", "trace")
+    __slots__ = ("concrete", "is_static", "stays_put", "symbol", "trace")
 
     def __init__(self, trace: "Trace", symbol: Symbol, concrete: Value, is_static: bool) -> None:
         self.trace = trace
         self.symbol = symbol
         self.concrete = concrete
         self.is_static = is_static  # made from constants alone, so the same at every call
+        self.stays_put = False  # known to be a `wb.Array` in eager code too, and so never uploaded
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
