@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 from op_cases import CASES
 
 import workbench as wb
+from workbench.core.gpu import runtime
 from workbench.core.trees import leaves
 from workbench.inspect import details, loop_summaries, summaries
 
@@ -95,6 +96,17 @@ def test_a_computed_index_costs_one_small_download(machine):
     with machine.counting() as counts:
         x[index]
     assert (counts["waits"], counts["bytes_down"]) == (1, 16)
+
+
+def test_a_captured_cupy_array_is_compared_on_the_device(machine):
+    table = runtime.modules.cupy.asarray(np.ones((100, 50))).T
+    f, x = wb.cached(lambda x: (table * x).sum()), wb.array(2.0, device="gpu")
+    f(x), f(x)
+    with machine.counting() as counts:
+        f(x)
+    assert (counts["waits"], counts["bytes_down"], f.cache_info().hits) == (1, 1, 2)
+    table[3, 7] = 2
+    assert f(x).item() == 10_002
 
 
 def recorded_rnn(device, scale=1.0):

@@ -1,5 +1,6 @@
 """Guards: the checks that what a trace relied on is still as it was."""
 
+import functools
 import pickle
 import time
 import types
@@ -12,6 +13,7 @@ import numpy as np
 
 from workbench.core import devices
 from workbench.core.versions import snapshot
+from workbench.custom.buffers import same_bits
 
 MISSING: Any = type("Missing", (), {"__repr__": lambda _self: "undefined"})()
 _PLAIN_VALUES = (bool, int, float, complex, str, bytes, np.number, np.bool)
@@ -147,7 +149,7 @@ class _Unchanged:
 
 def _contents(array: Any) -> tuple[Any, ...]:
     mask = np.ma.getmask(array).tobytes() if hasattr(array, "mask") else b""
-    return array.shape, array.dtype, devices.move(array, "cpu").tobytes() + mask
+    return array.shape, array.dtype, array.tobytes() + mask
 
 
 class Guards:
@@ -177,6 +179,9 @@ class Guards:
         self.plain_arrays.append(array)
         if type(array) is np.ndarray and array.flags.c_contiguous and array.dtype.kind in "biufc":
             guard = _Content(path, array, lambda same: same, _Unchanged(array), array.nbytes)
+        elif devices.on_gpu(array):  # compared there, so that only the verdict comes back
+            is_unchanged = functools.partial(same_bits, earlier=snapshot(array))
+            guard = _Content(path, array, is_unchanged, True, array.nbytes)
         else:
             guard = _Content(path, array, _contents, _contents(array), array.nbytes)
         self._guards.append(guard)
