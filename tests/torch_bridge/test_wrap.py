@@ -211,3 +211,30 @@ def test_nothing_is_kept():
     del module, tape
     gc.collect()
     assert [each() for each in references] == [None] * 3
+
+
+def test_a_backward_that_overwrites_what_it_saved_changes_no_recorded_value():
+    class Square(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.save_for_backward(x)
+            return x * x
+
+        @staticmethod
+        def backward(ctx, g):
+            return ctx.saved_tensors[0].mul_(2 * g)
+
+    x = wb.variable([1.0, 2.0])
+    with wb.record():
+        loss = np.sum(x**3 + wb.torch.wrap(Square.apply)(x))
+    loss.backward()
+    assert (x.tolist(), x.grad.tolist()) == ([1, 2], [5, 16])
+
+
+def test_writes_in_place_under_vmap():
+    relu = wb.torch.wrap(torch.vmap(lambda row: (2 * row).relu_()))
+    assert wb.grad(lambda x: relu(x).sum())(np.array([-1.0, 3.0])).tolist() == [0, 2]
+    x = wb.array([-1.0, 3.0])
+    before = x.detach()
+    wb.torch.wrap(torch.vmap(torch.relu_))(x)
+    assert (before.tolist(), x.tolist()) == ([-1, 3], [0, 3])

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.function import BackwardCFunction
 
 from workbench.core.array import Array, public_gradient, raw
 from workbench.core.errors import GraphError, TraceError
@@ -20,6 +21,7 @@ from workbench.custom.base import Custom
 from workbench.custom.call import Arguments
 from workbench.custom.foreign import ForeignCall
 from workbench_torch.arguments import filled
+from workbench_torch.calling.guard import is_borrowed, move_to_own_memory
 from workbench_torch.calling.parameters import (
     SavedAsTheyWere,
     graph_behind,
@@ -195,6 +197,14 @@ class BridgedCall(ForeignCall):
                 error.add_note(self.whereabouts("backward"))
                 raise
 
+    def _protect_operands(self) -> None:
+        """The backward of a custom `Function` may reuse the memory of what it saved, unwatched."""
+        if not self.cls._is_harmless and any(
+            isinstance(node, BackwardCFunction) for node in graph_behind(self.results)
+        ):
+            for tensor in filter(is_borrowed, self.inputs):
+                move_to_own_memory(tensor)
+
     def _pull(self, gradients: Sequence[Value], wanted: Sequence[bool]) -> list[Value]:
         if type(self.job.plan) is DerivativePlan and any(
             node.name() == "torch::autograd::Error" for node in graph_behind(self.results)
@@ -202,6 +212,7 @@ class BridgedCall(ForeignCall):
             raise GraphError(f"{self.name} cannot be differentiated: it is @once_differentiable.")
         # A backward that the user wrote may work in place on the gradient that it is given.
         is_safe = self.cls._is_harmless
+        self._protect_operands()
         seeds = [
             None if g is None else as_tensor(public_gradient(g if is_safe else g.copy()))
             for g in gradients
@@ -223,6 +234,7 @@ class BridgedCall(ForeignCall):
         given = [at for at, g in enumerate(gradients) if g is not None]
         seeds = [public_gradient(gradients[at]) for at in given]
         positions = [at for at, want in enumerate(wanted) if want]
+        first._protect_operands()
         job = first.job
         plan = DerivativePlan(job.plan, len(self.values), given, positions)
 

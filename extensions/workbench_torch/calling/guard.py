@@ -61,6 +61,8 @@ class CopyOnWrite(TorchFunctionMode):
     def _before_write(self, tensor: Any, noted: set[int]) -> None:
         if not isinstance(tensor, Tensor) or tensor.layout is not torch.strided:
             return
+        while torch._C._functorch.is_functorch_wrapped_tensor(tensor):  # as under `vmap`
+            tensor = torch._C._functorch.get_unwrapped(tensor)
         if is_borrowed(tensor):
             move_to_own_memory(tensor)
         if (at := self._positions.get(tensor.untyped_storage()._cdata)) is not None:
