@@ -169,3 +169,24 @@ def test_watching():
     unwatch()
     tape.free()
     assert events == [("op", 2), ("op", 3), ("exit", 3), ("backward", 3)]
+
+
+def test_unpacking_names_each_part():
+    point = wb.variable([1.0, 2.0, 3.0, 4.0])
+
+    def double(x):
+        return 2 * x
+
+    with wb.record() as tape:
+        first, *middle, last = point * 10
+        q, k, v = (each + 0.5 for each in (first, *middle))
+        low, high = [double(each) for each in (q, last)]
+        _back, _front = reversed(np.stack([k + v, low + high]))
+    named = [(node.name, node.value.item()) for node in tape.nodes[1:] if node.name]
+    assert named == [
+        *[("first", 10), ("middle", 20), ("middle", 30), ("last", 40)],
+        *[("q", 10.5), ("k", 20.5), ("v", 30.5), ("low", 21), ("high", 80)],
+    ]
+    assert_array_equal(tape.loops[0].values("k"), [np.nan, 20.5, np.nan])
+    picture = wb.to_svg(tape)
+    assert all(f">{name}<" in picture for name in "qkv")  # so the loop is not folded

@@ -10,6 +10,8 @@ from dataclasses import dataclass, field
 from functools import cache, cached_property, lru_cache
 from types import CodeType
 
+from workbench.core.names import is_unpacked
+
 _JUMPS = frozenset(dis.hasjrel)
 _NO_NEXT = frozenset(
     {"JUMP_FORWARD", "JUMP_BACKWARD", "JUMP_BACKWARD_NO_INTERRUPT"}
@@ -40,6 +42,11 @@ class CodeLoop:
             elif self.point and _start(syntax.target) <= self.point < _end(syntax.target):
                 return syntax
         return None
+
+    @cached_property
+    def is_unpacked(self) -> bool:
+        """Whether it only spells out a few values, as `q, k, v = (f(x) for x in xs)` does."""
+        return isinstance(self.syntax, ast.comprehension) and is_unpacked(self.file, self.syntax)
 
     def iterable(self) -> ast.expr | None:
         return getattr(self.syntax, "iter", None)

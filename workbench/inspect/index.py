@@ -4,9 +4,10 @@ import bisect
 from functools import cached_property
 
 from workbench.core.creation import constant_names
-from workbench.core.laps import invocation_of, within_of
+from workbench.core.indexing import GETITEM
+from workbench.core.laps import Lap, invocation_of, within_of
 from workbench.core.memory import Log
-from workbench.core.names import assigned_name, is_returned, unpacked_name
+from workbench.core.names import assigned_name, is_returned, item_name, row_name, unpacked_name
 from workbench.core.node import CONSTANT, Leaf, Node
 from workbench.core.op import Value
 from workbench.core.sites import Box, Call, LibraryCall, is_body_of_a_box
@@ -38,7 +39,20 @@ def name_of(node: Node) -> str | None:
         call, offset = call.caller, call.offset
     if path is not None:
         return unpacked_name(call.code, offset, path)
-    return assigned_name(call.code, offset, *which)
+    return assigned_name(call.code, offset, *which) or _name_in_unpacking(node, call, offset)
+
+
+def _name_in_unpacking(node: Node, call: Call, offset: int) -> str | None:
+    """`call` and `offset` are where the node's value was returned to."""
+    if node.op is GETITEM and call is node.user_call and node.args and node.parents[0]:
+        row, shape = node.args[-1], node.parents[0].shape
+        if type(row) is int and (name := row_name(call.code, offset, row, shape[0])):
+            return name
+    if type(call) is Lap and call.counts:
+        run, iteration = call.counts[-1]
+        if run.exact and run.loop.is_unpacked:
+            return item_name(call.code, offset, iteration)
+    return None
 
 
 def op_name(node: Node) -> str:

@@ -31,6 +31,10 @@ class FoundLoop:
     inferred: bool
     iterations: list["Iteration"] = field(default_factory=list)
 
+    @property
+    def is_unpacked(self) -> bool:
+        return isinstance(self.level.loop, CodeLoop) and self.level.loop.is_unpacked
+
 
 @dataclass(eq=False, slots=True)
 class Iteration:

@@ -317,7 +317,7 @@ class Loop(_PartOfLoop):
         nodes: dict[int, Node] = {}
         for node, number in body.position_of.items():
             own = hasattr(node, "name") or hasattr(body.columns[number].get(0), "name")
-            if (name_of(node) if own else names[number]) == name:
+            if (name_of(node) if own or self._found.is_unpacked else names[number]) == name:
                 nodes[body.iteration_of[node]] = node
         if not nodes:
             known = ", ".join(dict.fromkeys(filter(None, names))) or "no names"

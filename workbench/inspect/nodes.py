@@ -240,6 +240,8 @@ def _operand_syntax(syntax: ast.AST | None, count: int) -> list[ast.expr] | None
             written = parts
         case ast.Call(func=ast.Attribute(value=ast.Name("np" | "numpy")), args=written):
             pass
+        case ast.Call(func=ast.Attribute(attr="solve" | "cross_entropy"), args=written):
+            pass
         case ast.Call(func=function, args=written, keywords=[]) if _takes_arrays_in_order(function):
             pass
         case _:

@@ -55,6 +55,11 @@ class Run:
         self.calls = calls  # Around it.
         self.iterations: list[Iteration] = []
 
+    @property
+    def repeats(self) -> bool:
+        """Whether one iteration can stand for the others. Those with names of their own cannot."""
+        return len(self.iterations) > 1 and not self.loop._found.is_unpacked
+
     def position_of(self, node: TapeNode) -> int | None:
         return self.loop._body.position_of.get(node._node)
 
@@ -146,7 +151,7 @@ class Structure:
 
     @cached_property
     def has_loops(self) -> bool:
-        return any(len(run.iterations) > 1 for run in self.runs.values())
+        return any(run.repeats for run in self.runs.values())
 
     @cached_property
     def open_at_first(self) -> set[Call]:
@@ -155,7 +160,7 @@ class Structure:
         calls = {call for op in self._ops[-1:] for call, _ in self.route(op._node)}
         opened = {call for call in calls if call and call in ends[0]}
         for siblings in self._siblings.values():
-            repeating = [run for run in siblings if len(run.iterations) > 1]
+            repeating = [run for run in siblings if run.repeats]
             if len(repeating) <= MAX_LOOPS_OPENED:
                 opened.update(call for run in repeating for call in run.calls)
         return opened | self._main_boxes() if self.index.has_boxes else opened
