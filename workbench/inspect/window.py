@@ -173,7 +173,7 @@ class Window:
         return at_first != (bool(toggled) and code_key(call) in toggled)
 
     def _folds(self, run: Run | None) -> bool:
-        return run is not None and len(run.iterations) > 1 and all(map(self._is_open, run.calls))
+        return run is not None and run.repeats and all(map(self._is_open, run.calls))
 
     def _chain(self, innermost: Iteration | None) -> Chain:
         if innermost is not None and innermost not in self._chains:
