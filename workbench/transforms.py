@@ -35,7 +35,7 @@ def value_and_grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> 
         value = call.value
         if not isinstance(value, Array) or value.size != 1 or value.dtype.kind == "c":
             found = f"{value.dtype} of shape {value.shape}" if isinstance(value, Array) else None
-            raise _NotScalarError(
+            raise NotScalarError(
                 f"grad needs a function that returns a real scalar, but this one returned "
                 f"{found or type(value).__name__}. Sum it to one real number, use wb.jacobian, or "
                 "pass has_aux=True if it returns (value, extras)."
@@ -46,8 +46,8 @@ def value_and_grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> 
     return value_and_gradient
 
 
-class _NotScalarError(ShapeError, TypeError):
-    pass
+class NotScalarError(ShapeError, TypeError):
+    """A gradient was asked of a function that does not return one real number."""
 
 
 def grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import scipy.sparse
 
 import workbench as wb
 
@@ -112,6 +113,20 @@ def test_missing_data_that_is_masked_too_late():
     assert brief([finding]) == [("nan", "forward", "matmul", (1, 0))]
     assert "from outside" in finding.message
     assert "The loss is finite" in finding.message
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, wb.cached], ids=["eager", "cached"])
+@pytest.mark.parametrize("features", [[1.0, 1.0], [[1.0], [1.0]]])
+def test_an_infinity_in_a_sparse_matrix(features, wrap):
+    adjacency = scipy.sparse.csr_array([[1.0, 0.0], [0.0, np.inf]])  # divided by a degree of 0
+    (finding,) = diagnosed(wrap(lambda x: adjacency @ x), features)
+    assert "came in from outside" in finding.message
+    assert "Element [1] of `matrix.data` is inf" in finding.message
+
+
+def test_a_determinant_that_underflows():
+    (finding,) = diagnosed(lambda K: np.log(np.linalg.det(K)), np.eye(40) * 1e-10)
+    assert "slogdet" in finding.message
 
 
 def test_shares_that_overflow_when_they_are_added():

@@ -120,6 +120,8 @@ def matmul(a: Any, b: Any) -> Value:
             f"Shape mismatch in matmul: {np.shape(a)} and {np.shape(b)}. The last size of the "
             "first must equal the second-to-last (or only) size of the second."
         )
+    if on_the_left and dense.ndim == 2:  # the usual case stays one op, which shows its formula
+        return SPARSE_MATMUL(dense, matrix)
     columns: Value = np.moveaxis(cast(Value, dense), axis, 0)
     others = columns.shape[1:]
     product = SPARSE_MATMUL(columns.reshape(len(columns), int(np.prod(others))), matrix)

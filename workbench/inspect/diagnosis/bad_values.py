@@ -140,6 +140,7 @@ def _through_mixing(
     # Functions such as `np.nanstd` skip the NaNs in their constants, and bring their own.
     if all(each.vertex is not None for each in operands) and not vertex.op.startswith("nan"):
         operands += [Input(None, "", each) for each in internals.hidden_constants(vertex.node)]
+    operands += [Input(None, "matrix.data", each) for each in internals.sparse_entries(vertex.node)]
     suspects = [(each, non_finite(each.value)) for each in operands]
     if vertex.kind is Kind.REDUCTION:
         suspects = [(operands[0], suspects[0][1] & internals.before_reduction(vertex.node, mask))]

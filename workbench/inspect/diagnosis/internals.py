@@ -11,6 +11,7 @@ from workbench.core.gpu import GpuArray
 from workbench.core.node import Leaf
 from workbench.core.op import Kind, Value
 from workbench.core.shares import Selected
+from workbench.core.sparse import SPARSE_MATMUL
 from workbench.core.sums import spread
 from workbench.core.tape import Tape
 from workbench.core.versions import restored
@@ -88,6 +89,16 @@ def hidden_constants(node: TapeNode) -> list[Value]:
         for parent, saved in zip(each.parents, each.args or (), strict=False)
         if parent is None
         and isinstance(saved, float | complex | np.ndarray | np.inexact | GpuArray)
+    ]
+
+
+def sparse_entries(node: TapeNode) -> list[Value]:
+    """The stored entries of the sparse matrix in a product, which is a parameter and no operand."""
+    inner = node._node
+    return [
+        devices.move(each.args[-1].data, "cpu")
+        for each in (inner, *node._view.index.shown_inputs(inner)[1])
+        if each.op is SPARSE_MATMUL and each.args
     ]
 
 

@@ -26,6 +26,7 @@ from workbench.inspect.on_device import fetched
 from workbench.inspect.origins import origin_of
 
 _MOST_OPERANDS = 4
+_LOG_DET = ["log", "det"]
 
 
 def is_spoiled(graph: StepGraph) -> bool:
@@ -143,6 +144,8 @@ def _finding(
         remedy = "The gradient was already huge when it got here. Find where it explodes."
     elif origin.reason == "op" and origin_of(vertex.node) in ("Function", "Operator"):
         remedy = "Check its `forward` at these inputs."
+    elif origin.reason == "op" and [vertex.op, *(each.op for each in vertex.inputs)] == _LOG_DET:
+        remedy = "Use `np.linalg.slogdet`, which neither underflows nor overflows."
     summary = sentence(_summary(origin, phase, "NaN" if kind == "nan" else "infinity"))
     details = [each for each in details if each]
     return finding_at(graph, vertex, kind, phase, summary, details, remedy, origin.element, spread)
