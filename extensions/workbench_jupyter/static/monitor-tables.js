@@ -64,7 +64,8 @@ export class Names {
   #row({ name, op, shape, source }, colour) {
     const style = `--wb-series: ${colour}`;
     const button = html("button", { type: "button", class: "wb-name", style, "aria-label": name });
-    button.append(html("code", {}, name), html("small", {}, name.startsWith(`${op}@`) ? "" : op));
+    const code = html("code", { title: name }, html("bdi", { dir: "ltr" }, name));
+    button.append(code, html("small", {}, name.startsWith(`${op}@`) ? "" : op));
     const row = html(
       "tr",
       { title: source },
