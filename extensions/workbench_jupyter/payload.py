@@ -71,12 +71,10 @@ def _loop(shown: ShownLoop) -> dict[str, Any]:
     # At first the view selects a state of the current iteration, or else its last op.
     ops = [each.node for alike in shown.ops.values() for each in alike]
     current = [node for node in ops if run.loop.iteration_of(node) == shown.current.number]
-    states = (
-        node
-        for _, part in shown.arrivals.values()
-        for node in current[::-1]
-        if run.alike(node, part)
-    )
+    current.sort(key=lambda node: node.id)
+    parts = [part for _, part in shown.arrivals.values()]
+    # Several ops may have a state's name, and the last of them is the one that is handed on.
+    states = (node for part in parts for node in current[::-1] if run.alike(node, part))
     state = next(states, current[-1] if current else None)
     return {
         "key": run.key,
@@ -89,6 +87,7 @@ def _loop(shown: ShownLoop) -> dict[str, Any]:
         "current": shown.current.number,
         "span": len(shown.iterations),
         "depth": shown.depth,
+        "carriesArray": any(part.shape for part in parts),
         "state": state.id if state else None,
     }
 

@@ -190,6 +190,22 @@ def test_a_long_loop_is_scrubbed_and_stepped_in_small_messages(shell):
     assert len(view.scene + view.walk + json.dumps(charts)) < 50_000
 
 
+def test_a_loop_starts_on_the_value_that_it_hands_on(shell):
+    cell = """
+with wb.record() as tape:
+    h = x * np.ones(2)
+    for _ in range(3):
+        h = 2 * h
+        h = h + np.sin(h)
+    penalty = sum(x**power for power in range(5))
+tape"""
+    run(shell, cell)
+    view = latest_view()
+    recurrence, total = json.loads(view.scene)["picture"]["loops"]
+    assert recurrence["state"] == cards(view)["h = add"]["node"]
+    assert (recurrence["carriesArray"], total["carriesArray"]) == (True, False)
+
+
 def test_charts_follow_a_vanishing_gradient(shell):
     run(shell, CHAIN.format(steps=5, drift=-0.9) + "x -= x.grad\ntape")  # Each step: times 0.1.
     view = latest_view()

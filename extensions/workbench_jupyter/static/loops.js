@@ -32,10 +32,10 @@ export class Loops {
     removed.addEventListener("abort", () => this.#scrubbers.forEach((each) => each.pause()));
   }
 
-  /** The scrubber of the loop that is charted: at first, the longest. */
+  /** The scrubber of the loop that is charted: at first, the longest that carries an array. */
   get active() {
     const all = [...this.#scrubbers.values()];
-    return this.#scrubbers.get(this.#chosen ?? NaN) ?? all.sort(longerFirst).at(0);
+    return this.#scrubbers.get(this.#chosen ?? NaN) ?? all.sort(mainFirst).at(0);
   }
 
   /** @param {Scene} scene */
@@ -90,6 +90,6 @@ export class Loops {
  * @param {Scrubber} a
  * @param {Scrubber} b
  */
-function longerFirst(a, b) {
-  return b.loop.length - a.loop.length;
+function mainFirst(a, b) {
+  return +b.loop.carriesArray - +a.loop.carriesArray || b.loop.length - a.loop.length;
 }

@@ -55,6 +55,8 @@ interface Loop {
   /** How many iterations are drawn. */
   span: number;
   depth: number;
+  /** False for a loop with no state, or with only numbers such as a running total. */
+  carriesArray: boolean;
   /** The node that is selected at first. */
   state: number | null;
 }
