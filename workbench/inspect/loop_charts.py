@@ -4,7 +4,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from workbench.inspect.loops import Loop, Position, Weight, norms_of
+from workbench.inspect.loops import Loop, Weight
+from workbench.inspect.norms import norms_of
+from workbench.inspect.positions import Position
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

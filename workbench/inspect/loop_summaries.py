@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 
 from workbench.inspect.labels import short_name
-from workbench.inspect.loops import Loop, Position, norms_of
+from workbench.inspect.loops import Loop
+from workbench.inspect.norms import norms_of
 from workbench.inspect.on_device import fetched, left_in_place
+from workbench.inspect.positions import Position
 from workbench.inspect.summaries import HostArray, format_number
 
 MAX_POINTS, MAX_UNITS = 400, 64

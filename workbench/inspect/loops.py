@@ -1,7 +1,6 @@
 """The loops of a tape as a reader sees them: Python's own, `foreach` and `while_loop`."""
 
 import ast
-import math
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,7 +11,6 @@ import numpy as np
 
 from workbench.core import devices
 from workbench.core.array import Array, history_of
-from workbench.core.backward import Seeds
 from workbench.core.errors import GraphError
 from workbench.core.laps import DeclaredLoop
 from workbench.core.memory import budget
@@ -20,14 +18,15 @@ from workbench.core.node import Leaf, Node
 from workbench.core.op import Value
 from workbench.core.sites import Source
 from workbench.core.tape import Tape, as_recorded, jupyter
-from workbench.core.versions import restored
 from workbench.inspect.body import Body
 from workbench.inspect.index import name_of
 from workbench.inspect.iterations import FoundLoop, Iteration
-from workbench.inspect.nodes import TapeNode, TapeView, gradient_on_host, on_host
-from workbench.inspect.on_device import digests, fetched, left_in_place, resident_norm
+from workbench.inspect.nodes import TapeNode, TapeView, gradient_on_host
+from workbench.inspect.norms import norm_in_place
+from workbench.inspect.on_device import fetched
 from workbench.inspect.opened_loops import LoopingCall
-from workbench.inspect.through_time import CallGradients, LoopGradients
+from workbench.inspect.positions import PartOfLoop, Position
+from workbench.inspect.through_time import CallGradients, LoopGradients, seeds_of_step, versions_on
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -41,8 +40,8 @@ _TRUNCATION_WORK = 20_000
 class Edge:
     """An input of the body position `target`: another position, or a node outside the loop."""
 
-    source: "Position | TapeNode"
-    target: "Position"
+    source: Position | TapeNode
+    target: Position
     carried: bool  # it comes from an earlier iteration
     uses: int
 
@@ -56,135 +55,7 @@ class Shares:
     running_norms: Value
 
 
-def norms_of(arrays: Sequence[Value]) -> Value:
-    """The Euclidean norm of each, without overflow or underflow. NaN for None."""
-    norms = np.full(len(arrays), np.nan)
-    on_gpu = {number: x for number, x in enumerate(arrays) if devices.on_gpu(x)}
-    norms[[*on_gpu]] = [each.whole_norm for each in digests([*on_gpu.values()])]
-    by_shape: dict[tuple[int, ...], list[int]] = {}
-    for number, array in enumerate(arrays):
-        if array is not None and number not in on_gpu:
-            by_shape.setdefault(array.shape, []).append(number)
-    for shape, numbers in by_shape.items():
-        size = math.prod(shape)
-        at_once = max(1, (1 << 20) // max(size, 1))
-        for start in range(0, len(numbers), at_once):
-            chosen = numbers[start : start + at_once]
-            rows = np.abs(np.array([arrays[each] for each in chosen])).astype(float)
-            rows = rows.reshape(len(chosen), size)
-            largest = rows.max(1, initial=0)
-            scale = np.where(np.isfinite(largest) & (largest > 0), largest, 1)
-            with np.errstate(all="ignore"):
-                norms[chosen] = scale * np.linalg.norm(rows / scale[:, None], axis=1)
-    return norms
-
-
-class _PartOfLoop:
-    _bare_view: TapeView
-    _call: LoopingCall | None  # the cached call that the loop is in
-
-    @property
-    def _view(self) -> TapeView:
-        """With its gradients."""
-        if self._call:
-            self._call.run_backward()
-        return self._bare_view
-
-
-class Position(_PartOfLoop):
-    """One op of a loop's body, across the iterations."""
-
-    def __init__(self, loop: "Loop", number: int, nodes: dict[int, Node]) -> None:
-        self.number = number
-        self._bare_view, self._length, self._nodes = loop._bare_view, len(loop), nodes
-        self._found, self._call = loop._found, loop._call
-
-    def __repr__(self) -> str:
-        return f"<Position {self.number}: {self.node.name or self.node.op}>"
-
-    @property
-    def node(self) -> TapeNode:
-        """Stands for them all: the latest, whose inputs are those of the running loop."""
-        return self._view.wrap(next(reversed(self._nodes.values())))
-
-    def at(self, iteration: int) -> TapeNode | None:
-        node = self._nodes.get(range(self._length)[iteration])
-        return None if node is None else self._view.wrap(node)
-
-    @property
-    def in_inner_loop(self) -> bool:
-        innermost = self._view.index.loop_tree.innermost.get(self.node._node)
-        return innermost is not None and innermost.loop is not self._found
-
-    @property
-    def present(self) -> Value:
-        """For each iteration, whether this op ran in it."""
-        return np.isin(np.arange(self._length), list(self._nodes))
-
-    @property
-    def ids(self) -> Value:
-        """For each iteration the `id` of its node, or -1."""
-        ids = np.full(self._length, -1)
-        ids[list(self._nodes)] = [node.order for node in self._nodes.values()]
-        return ids
-
-    @left_in_place()
-    def _arrays(self, of: str) -> list[Value]:
-        if of not in ("value", "grad"):
-            raise ValueError(f'Expected "value" or "grad", not {of!r}.')
-        to_host = on_host if of == "value" else gradient_on_host
-        if of == "grad" and self._call:
-            self._call.run_backward()
-        arrays: list[Value] = [None] * self._length
-        for number, node in self._nodes.items():
-            held = getattr(node, of, None)
-            plain = type(held) is np.ndarray and held.dtype.kind == "f"
-            arrays[number] = held if plain else to_host(held)
-        return arrays
-
-    def value_norms(self) -> Value:
-        """By iteration. NaN where the op did not run, or its value was released."""
-        return norms_of(self._arrays("value"))
-
-    def grad_norms(self) -> Value:
-        """By iteration. NaN where the op did not run, or no backward reached it."""
-        return norms_of(self._arrays("grad"))
-
-    def unit_map(self, of: str = "value", max_units: int = 256) -> Value:
-        """An (iterations, units) array of the "value" or "grad", with NaN where there is none.
-
-        Units lie along the last axis that is longer than 1. Over other axes, and over neighbouring
-        units beyond `max_units`, each cell shows the entry of the largest magnitude.
-        """
-        rows = fetched([None if x is None else _units(x, max_units) for x in self._arrays(of)])
-        table = np.full(
-            (len(rows), max((len(r) for r in rows if r is not None), default=0)), np.nan
-        )
-        for number, row in enumerate(rows):
-            if row is not None:
-                table[number, : len(row)] = row
-        return table
-
-
-def _units(array: Value, max_units: int) -> Value:
-    row = np.abs(array) if array.dtype.kind == "c" else array
-    if row.ndim == 1 and len(row) <= max_units:
-        return row
-    row = np.atleast_1d(np.squeeze(row))
-    if not row.size:
-        return row.ravel()
-    row = _largest(row.reshape(-1, row.shape[-1]))
-    if len(row) > max_units:
-        group = -(-len(row) // max_units)
-        row = _largest(np.pad(row, (0, -len(row) % group)).reshape(-1, group).T)
-    return row
-
-
-def _largest(table: Value) -> Value:
-    return table[np.abs(table).argmax(0), np.arange(table.shape[1])]
-
-
-class Loop(_PartOfLoop):
+class Loop(PartOfLoop):
     """One run of a loop, as the tape stood when it was asked for. Holding it holds its tape."""
 
     def __init__(self, view: TapeView, found: FoundLoop, call: LoopingCall | None = None) -> None:
@@ -359,9 +230,9 @@ class Loop(_PartOfLoop):
         node = weight._node if isinstance(weight, TapeNode) else history_of(weight)
         if node in self._body.iteration_of:
             raise ValueError("This is computed inside the loop. For its gradients, use loop.grads.")
-        versions = _versions_on(self._view, node)
+        versions = versions_on(self._view, node)
         if not versions and self._call:
-            versions = _versions_on(self._call.outer, node)
+            versions = versions_on(self._call.outer, node)
         if not versions:
             raise KeyError("This array was not used on the loop's tape.")
         return versions
@@ -374,14 +245,14 @@ class Loop(_PartOfLoop):
         return self._wrap(self._versions(weight)[-1])
 
     def _gradients(self, weights: list[list[Node]]) -> LoopGradients | CallGradients:
-        seeds = _seeds(self._view, next(reversed(self._body.position_of)))
+        seeds = seeds_of_step(self._view, next(reversed(self._body.position_of)))
         inside = partial(LoopGradients, self._index, self._found, seeds)
         if self._call is None:
             return inside(weights)
         outer, node = self._call.outer, self._call.node
-        weights = [_versions_on(outer, versions[-1]) or versions for versions in weights]
+        weights = [versions_on(outer, versions[-1]) or versions for versions in weights]
         return CallGradients(
-            outer.index, _seeds(outer, node), weights, node, self._call.inputs, inside
+            outer.index, seeds_of_step(outer, node), weights, node, self._call.inputs, inside
         )
 
     def _rows_for(self, weight: Node, count: int) -> Value:
@@ -419,7 +290,7 @@ class Loop(_PartOfLoop):
             for which, gradient in enumerate(gradients):
                 if gradient is not None:
                     sums[which] = sums[which] + gradient
-                    found[which, number] = _norm(gradient), _norm(sums[which])
+                    found[which, number] = norm_in_place(gradient), norm_in_place(sums[which])
 
         if versions:
             self._gradients(versions).by_iteration(report)
@@ -466,36 +337,6 @@ class Loop(_PartOfLoop):
         from workbench.inspect.loop_charts import overview
 
         return overview(self, name, weight)
-
-
-def _versions_on(view: TapeView, node: Node) -> list[Node]:
-    """A variable has a leaf for each value that it took."""
-    variable = node.variable if type(node) is Leaf else None
-    shown = view.index.shown
-    if variable is None:
-        return [node] * (node in shown)
-    return [each for each in shown if type(each) is Leaf and each.variable is variable]
-
-
-def _seeds(view: TapeView, member: Node) -> Seeds:
-    """Where backward began: the latest, or that of the training step that has `member`."""
-    index, heads = view.index, view.tape._log.heads
-    if len(index.steps) > 1:
-        step = next(step for step in index.steps if step[-1].order >= member.order)
-        if not any(head in step for head, _seed in heads):
-            reached = [n for n in step if n.parents and getattr(n, "grad", None) is not None]
-            read = {each for node in reached for each in index.shown_inputs(node)[0]}
-            heads = [(node, restored(node.grad)) for node in reached if node not in read]
-    if not heads:
-        raise GraphError(view.tape.notice or "There are no gradients yet. Call backward() first.")
-    return heads
-
-
-def _norm(array: Value) -> Value:
-    if devices.on_gpu(array):
-        return resident_norm(array)
-    squared = float(np.vdot(array, array).real)
-    return math.sqrt(squared) if 1e-30 < squared < 1e30 else float(norms_of([array])[0])
 
 
 def loops_among(

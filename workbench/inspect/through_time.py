@@ -8,6 +8,7 @@ from typing import Any
 
 from workbench.core.backward import Seeds
 from workbench.core.engine import BackwardPass
+from workbench.core.errors import GraphError
 from workbench.core.indexing import IN_PLACE
 from workbench.core.node import Leaf, Node
 from workbench.core.op import Value
@@ -15,6 +16,7 @@ from workbench.core.versions import restored
 from workbench.inspect.body import Body
 from workbench.inspect.index import Index
 from workbench.inspect.iterations import FoundLoop
+from workbench.inspect.nodes import TapeView
 
 # Given the node whose rule made a share and the node that it is for, the pass that should get it.
 Switch = Callable[[Node | None, Node], "_Pass | None"]
@@ -201,3 +203,26 @@ class CallGradients(_WeightGradients):
     def by_age(self, body: Body, steps: Callable[[int], int]) -> list[list[Value]]:
         direct, *by_age = self._inside.by_age(body, steps)
         return [self._onward(direct, self._seeds), *map(self._onward, by_age)]
+
+
+def versions_on(view: TapeView, node: Node) -> list[Node]:
+    """A variable has a leaf for each value that it took."""
+    variable = node.variable if type(node) is Leaf else None
+    shown = view.index.shown
+    if variable is None:
+        return [node] * (node in shown)
+    return [each for each in shown if type(each) is Leaf and each.variable is variable]
+
+
+def seeds_of_step(view: TapeView, member: Node) -> Seeds:
+    """Where backward began: the latest, or that of the training step that has `member`."""
+    index, heads = view.index, view.tape._log.heads
+    if len(index.steps) > 1:
+        step = next(step for step in index.steps if step[-1].order >= member.order)
+        if not any(head in step for head, _seed in heads):
+            reached = [n for n in step if n.parents and getattr(n, "grad", None) is not None]
+            read = {each for node in reached for each in index.shown_inputs(node)[0]}
+            heads = [(node, restored(node.grad)) for node in reached if node not in read]
+    if not heads:
+        raise GraphError(view.tape.notice or "There are no gradients yet. Call backward() first.")
+    return heads

@@ -11,7 +11,9 @@ from workbench.inspect.diagnosis import internals
 from workbench.inspect.diagnosis.findings import Finding, FindingKind, finding_at, titled
 from workbench.inspect.diagnosis.graph import WRITES, StepGraph, Vertex
 from workbench.inspect.diagnosis.layers import Layers, Weight
-from workbench.inspect.loops import Loop, Position, norms_of
+from workbench.inspect.loops import Loop
+from workbench.inspect.norms import norms_of
+from workbench.inspect.positions import Position
 
 # docs/diagnosis.md gives the reasons for these.
 LOOP_SHRINKAGE, DEPTH_SHRINKAGE, GROWTH = 1e6, 1e4, 1e3
