@@ -14,7 +14,7 @@ from workbench.core import devices, trees
 from workbench.core.array import Array
 from workbench.core.backward import backward
 from workbench.core.creation import variable
-from workbench.core.dispatch import as_array
+from workbench.core.dispatch import as_array, dtype_kind
 from workbench.core.errors import ShapeError
 from workbench.core.linearize import Argnums, Linearized
 from workbench.core.op import Value
@@ -180,10 +180,10 @@ def trace(f: Function, *args: Any, **kwargs: Any) -> Tape:
     parameters = inspect.signature(f).parameters.values() if inspect.isfunction(f) else ()
     names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
     names += [f"arg{position}" for position in range(len(names), len(args))]
-    kinds = "fc" if any(_kind(leaf) in "fc" for leaf in trees.leaves(args)) else "iu"
+    kinds = "fc" if any(dtype_kind(leaf) in "fc" for leaf in trees.leaves(args)) else "iu"
 
     def as_variable(path: trees.Path, leaf: Any) -> Any:
-        if _kind(leaf) not in kinds or (isinstance(leaf, Array) and leaf._variable):
+        if dtype_kind(leaf) not in kinds or (isinstance(leaf, Array) and leaf._variable):
             return leaf
         return variable(leaf, name=trees.path_name((names[path[0]], *path[1:])))
 
@@ -193,9 +193,3 @@ def trace(f: Function, *args: Any, **kwargs: Any) -> Tape:
     tracked = [each for each in trees.leaves(result) if getattr(each, "_node", None) is not None]
     backward(tracked or result)
     return tape
-
-
-def _kind(leaf: Any) -> str:
-    if isinstance(leaf, int | float | complex):
-        return np.result_type(leaf).kind
-    return str(getattr(getattr(leaf, "dtype", None), "kind", "O"))

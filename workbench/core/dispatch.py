@@ -41,6 +41,13 @@ def contains_traced_float(data: Any) -> bool:
     return state.trace is not None and any(hasattr(each, "traced") for each in leaves(data))
 
 
+def dtype_kind(leaf: Any) -> str:
+    """NumPy's letter for a number or array, such as "f", and "O" for anything else."""
+    if isinstance(leaf, int | float | complex):
+        return np.result_type(leaf).kind
+    return str(getattr(getattr(leaf, "dtype", None), "kind", "O"))
+
+
 def as_operand(data: Any) -> Value:
     """`data` as a `wb.Array`, a plain numeric array or a number. Lists keep their history."""
     if active_traces and state.trace is not None and hasattr(data, "symbol"):

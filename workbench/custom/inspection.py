@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from workbench.checking import check_node
+from workbench.checking.differences import Report
 from workbench.core import devices
 from workbench.core.dispatch import OUTPUT
 from workbench.core.node import Node
@@ -18,7 +19,6 @@ from workbench.custom.base import Custom
 from workbench.custom.buffers import is_array
 from workbench.custom.call import CustomCall
 from workbench.custom.recording import CustomOp
-from workbench.differences import Report
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from workbench.inspect.nodes import TapeNode
 from workbench.inspect.summaries import format_number, plane
 
 if TYPE_CHECKING:
-    from workbench.differences import OperandReport
+    from workbench.checking.differences import OperandReport
 
 MAX_ENTRIES_LISTED = 6
 MAX_SAVED_DRAWN = 8

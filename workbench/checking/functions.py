@@ -1,4 +1,4 @@
-"""`gradcheck`, and the check of one recorded op with which it finds the op at fault."""
+"""`gradcheck`: the check of a whole function, and the search for the op at fault."""
 
 import copy
 import inspect
@@ -7,22 +7,21 @@ from typing import Any
 
 import numpy as np
 
+from workbench.checking.differences import Comparison, Index, in_double, precision_of
+from workbench.checking.one_op import RecordedCall, check_node, dense_kind, floats_in
 from workbench.core import devices, trees
 from workbench.core.array import Array, raw
-from workbench.core.backward import differentiate
-from workbench.core.dispatch import OUTPUT, Outputs, wrap_outputs
-from workbench.core.errors import GraphError, WorkbenchError
+from workbench.core.dispatch import OUTPUT
+from workbench.core.errors import WorkbenchError
 from workbench.core.linearize import Linearized
 from workbench.core.modes import Scope
-from workbench.core.node import Node, Shaped, new_leaf
-from workbench.core.op import OPS, Kind, Value
+from workbench.core.node import Node
+from workbench.core.op import OPS, Value
 from workbench.core.recording import Recording
 from workbench.core.sites import LibraryCall, Source
 from workbench.core.sparse import is_sparse
 from workbench.core.tape import Tape
-from workbench.core.versions import restored
-from workbench.differences import Comparison, Index, Report, in_double, precision_of
-from workbench.transforms import _kind, vjp
+from workbench.transforms import vjp
 
 # A function from a list of float arrays to a list of float arrays.
 Flat = Callable[[list[Value]], list[Value]]
@@ -60,78 +59,6 @@ def gradcheck(f: Callable[..., Any], *args: Any, order: int = 1) -> bool:
             found = _disagreement(comparison, worst.position, worst.worst, names, level)
             raise GradcheckError(f"{found}\n{_blame(first.nodes, level)}")
     return True
-
-
-def check_node(node: Node, max_entries: int | None = 256) -> Report:
-    """Compare one recorded op's rule with finite differences, on the inputs that it recorded.
-
-    The report covers each operand that has a parent. Of a larger operand, `max_entries` entries
-    are sampled. The node and every `.grad` are left alone.
-    """
-    if node.op is OUTPUT and node.parents and node.parents[0]:
-        node = node.parents[0]
-    call = _RecordedCall(node)
-    with Scope(False):
-        doubles = [in_double(each) for each in call.inputs]
-        precision = precision_of([each.dtype for each in call(doubles)])
-        recorded = precision_of([node.dtype, *[each.dtype for each in call.inputs]])
-        comparison = Comparison(call, call.pull, doubles, precision, recorded)
-        return comparison.report(call.positions, max_entries)
-
-
-class _RecordedCall:
-    """A node's op, as a function of the operands that get a gradient."""
-
-    def __init__(self, node: Node) -> None:
-        if not node.args or not node.parents:
-            raise GraphError(
-                f"There is no rule to check for {node.describe()}: it is not the result of an "
-                "op, or its graph was freed. Hold the tape: `with wb.record() as tape:`."
-            )
-        self._node = node
-        self._parameters = node.args[len(node.parents) :]
-        self._operands = [_operand(node, each) for each in node.args[: len(node.parents)]]
-        self.positions = [at for at, parent in enumerate(node.parents) if parent is not None]
-        self.inputs = [self._operands[at] for at in self.positions]
-
-    def _result(self, inputs: list[Value]) -> Value:
-        replaced = dict(zip(self.positions, inputs, strict=True))
-        operands = [replaced.get(at, each) for at, each in enumerate(self._operands)]
-        op = self._node.op
-        return op(operands, *self._parameters) if op.joint else op(*operands, *self._parameters)
-
-    def __call__(self, inputs: list[Value]) -> list[Value]:
-        return _floats_in(self._result(inputs))
-
-    def pull(self, heads: list[Value]) -> list[Value]:
-        """Run backward through a twin of the node, whose parents are leaves of its own."""
-        node = self._node
-        value = node.value if node.op.reads_result else self._result(self.inputs)
-        inputs = [Array.wrap(x, new_leaf(x, node.user_call, node.offset)) for x in self.inputs]
-        leaves = {at: each._node for at, each in zip(self.positions, inputs, strict=True)}
-        parents = tuple(leaves.get(at) for at in range(len(node.parents)))
-        recording = Recording(private=True)
-        with Scope(recording):
-            several = isinstance(value, tuple)
-            args = (*self._operands, *self._parameters)
-            twin = recording.add(node.op, Outputs(value) if several else value, args, parents, 0)
-            outputs = wrap_outputs(value, twin) if several else [Array.wrap(value, twin)]
-        return differentiate(list(zip(_floats_in(list(outputs)), heads, strict=True)), inputs)
-
-
-def _operand(node: Node, kept: Value) -> Value:
-    """An operand's value, where the node may have kept only its shape."""
-    if not isinstance(kept, Shaped):
-        return restored(kept)
-    value = restored(getattr(kept, "value", None))
-    if value is not None and not isinstance(value, Shaped):
-        return value
-    if node.op.kind is Kind.MOVEMENT:  # the same rule for any values
-        return devices.full(restored(node.value), kept.shape, 0, kept.dtype)
-    raise GraphError(
-        f"The inputs of {node.describe()} were not kept. Record it again and hold the tape: "
-        "`with wb.record() as tape:`."
-    )
 
 
 class _Run:
@@ -172,8 +99,8 @@ class _Run:
 def _flattened(f: Callable[..., Any], args: Any) -> tuple[Flat, list[Value], list[str]]:
     """`f` as a function of the leaves to check, with their values and names."""
     leaves = trees.leaves(args)
-    kinds = "fc" if any(_dense_kind(leaf) in "fc" for leaf in leaves) else "iu"
-    checked = [at for at, leaf in enumerate(leaves) if _dense_kind(leaf) in kinds]
+    kinds = "fc" if any(dense_kind(leaf) in "fc" for leaf in leaves) else "iu"
+    checked = [at for at, leaf in enumerate(leaves) if dense_kind(leaf) in kinds]
     inputs = [_double_copy(leaves[at]) for at in checked]
     if not inputs:
         raise TypeError("gradcheck needs a numeric argument to check, as in gradcheck(f, x).")
@@ -192,13 +119,9 @@ def _flattened(f: Callable[..., Any], args: Any) -> tuple[Flat, list[Value], lis
     def function(values: list[Value]) -> list[Value]:
         given = dict(zip(checked, values, strict=True))
         fresh = [given[at] if at in given else _own(leaf) for at, leaf in enumerate(leaves)]
-        return _floats_in(f(*trees.rebuild(args, fresh)))
+        return floats_in(f(*trees.rebuild(args, fresh)))
 
     return function, inputs, [names[at] for at in checked]
-
-
-def _dense_kind(leaf: Any) -> str:
-    return "O" if is_sparse(leaf) else _kind(leaf)
 
 
 def _double_copy(leaf: Any) -> Value:
@@ -210,10 +133,6 @@ def _double_copy(leaf: Any) -> Value:
 def _own(leaf: Any) -> Any:
     """An unchecked argument that the function may write to."""
     return copy.copy(leaf) if isinstance(leaf, Array | np.ndarray) and not is_sparse(leaf) else leaf
-
-
-def _floats_in(result: Any) -> list[Value]:
-    return [each for each in trees.leaves(result) if _dense_kind(each) in "fc"]
 
 
 def _same(first: Value, second: Value) -> bool:
@@ -250,7 +169,7 @@ def _blame(nodes: list[Node], order: int) -> str:
         if order == 1:
             report = check_node(node)
         else:
-            call = _RecordedCall(node)
+            call = RecordedCall(node)
             comparison = _Run(call, call.inputs).comparison(order)
             report = comparison.report(range(len(comparison.inputs)), max_entries=32)
         if (worst := report.worst) and not worst.passed:
