@@ -4,14 +4,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import torch
-from torch import Generator, Tensor
+from torch import Generator, Tensor, default_generator
 
 Draws = Sequence[tuple[Generator, Tensor]]
 
 
 def draws_ahead(own: Generator | None = None) -> Draws:
     """What the default generators, and a call's `own` one, are about to draw."""
-    draws = [(torch.default_generator, torch.default_generator.get_state())]
+    draws = [(default_generator, default_generator.get_state())]
     for generator in torch.cuda.default_generators:  # none until CUDA is in use
         draws.append((generator, generator.get_state()))
     if own is not None:

@@ -172,9 +172,11 @@ class BridgedCall(ForeignCall):
 
     def other_parameters(self) -> list[Tensor]:
         """The leaves of Torch's graph that are not among the inputs."""
-        known = set(map(id, self.inputs))
-        found = [x.variable for x in graph_behind(self.results) if type(x) is _LEAF_NODE]
-        return [each for each in found if id(each) not in known]
+        found, known = [], set(map(id, self.inputs))
+        for node in graph_behind(self.results):
+            if type(node) is _LEAF_NODE and id(leaf := node.variable) not in known:
+                found.append(leaf)
+        return found
 
     def _following(self, wanted: Sequence[bool]) -> "BridgedCall":
         """Itself, unless a graph asks for a gradient that its trace had no sign of."""

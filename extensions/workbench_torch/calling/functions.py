@@ -49,11 +49,15 @@ class _Operands(list[Value]):
             leaf = as_operand(leaf)
         else:
             return self._setting(leaf)
-        for at, known in enumerate(self if len(self) < 8 else ()):
-            if known is leaf:  # Torch may look, as attention does with `query is key`
+        return self.slot_of(leaf)
+
+    def slot_of(self, array: Value) -> Slot:
+        count = len(self)
+        for at, known in enumerate(self) if 0 < count < 8 else ():
+            if known is array:  # Torch may look, as attention does with `query is key`
                 return Slot(at)
-        self.append(leaf)
-        return slot(len(self) - 1)
+        self.append(array)
+        return slot(count)
 
     def _setting(self, leaf: Any) -> Any:
         if isinstance(leaf, np.generic):
@@ -71,6 +75,7 @@ class BridgedFunction:
         self._function, self._is_users = function, is_users
         self.__name__, self.__doc__ = name, function.__doc__
         self._is_pointwise = not is_users and is_pointwise(name.rpartition(".")[2])
+        self._class = class_named(name, not is_users, self._is_pointwise)
         # These give names. Each call finds its own parameters, in the graph that Torch has made.
         self._parameters = parameters_named_by(function) if is_users else {}
 
@@ -81,10 +86,10 @@ class BridgedFunction:
         operands = _Operands()
         taken = []
         for each in args:
-            is_leaf = type(each) is Array or type(each) in _PLAIN
-            taken.append(
-                operands.slot_for(each) if is_leaf else map_leaves(operands.slot_for, each)
-            )
+            if type(each) is Array:
+                taken.append(operands.slot_of(each))
+            else:
+                taken.append(each if type(each) in _PLAIN else map_leaves(operands.slot_for, each))
         for key, each in self._translated(kwargs).items() if kwargs else ():
             if type(each) not in _PLAIN:
                 kwargs[key] = map_leaves(operands.slot_for, each)
@@ -108,9 +113,10 @@ class BridgedFunction:
         return result if out is None else self._stored(out, result)
 
     def _class_for(self, plan: Plan) -> type[Custom]:
+        if self._is_users or (plan.count == 1 and not plan.is_users):
+            return self._class
         # With several operands Torch undoes broadcasting before a mask could be applied.
-        is_elementwise = self._is_pointwise and plan.count == 1 and not plan.is_users
-        return class_named(plan.name, not plan.is_users, is_elementwise)
+        return class_named(plan.name, not plan.is_users, False)
 
     def _translated(self, kwargs: dict[str, Any]) -> dict[str, Any]:
         if not self._is_users:
@@ -155,8 +161,8 @@ class BridgedFunction:
             outputs = [_unshared(each, operands) for each in outputs]
 
         if with_graph:
-            if plan.is_users:
-                parents = self._with_parameters(call, parents)
+            for tensor in call.other_parameters() if plan.is_users else ():
+                parents += (self._add_parameter(call, tensor),)
             if any(parents) and call.has_gradient():
                 return call.recorded(outputs, parents), call.layout
         for each in operands if recording is not None or state.paused else ():
@@ -170,17 +176,15 @@ class BridgedFunction:
             lost = unrecorded(parents)
         return [Array.wrap(x, lost if x.dtype.kind in "fc" else None) for x in outputs], call.layout
 
-    def _with_parameters(self, call: BridgedCall, parents: tuple[Any, ...]) -> tuple[Any, ...]:
-        """Make the parameters that the call turned out to use its further operands."""
-        for tensor in call.other_parameters():
-            name = self._parameters.get(tensor)
-            if name is None:
-                self._parameters = parameters_named_by(self._function)
-                name = self._parameters.get(tensor, "parameter")
-            array = array_for(tensor, name)
-            call.add_parameter(tensor, array._value)
-            parents += (array._node,)
-        return parents
+    def _add_parameter(self, call: BridgedCall, tensor: Tensor) -> Any:
+        """Make a parameter that the call turned out to use a further operand. Gives its node."""
+        name = self._parameters.get(tensor)
+        if name is None:
+            self._parameters = parameters_named_by(self._function)
+            name = self._parameters.get(tensor, "parameter")
+        array = array_for(tensor, name)
+        call.add_parameter(tensor, array._value)
+        return array._node
 
     def _monitored(self, plan: Plan, operands: list[Value]) -> tuple[Sequence[Array], Layout]:
         monitor, layouts = state.monitor, []

@@ -153,11 +153,14 @@ def _named_by(code: Any) -> Iterator[tuple[str, Any]]:
 
 def graph_behind(results: Iterable[Tensor]) -> list[Any]:
     """The nodes of Torch's graph that lead to some tensors."""
-    found = [x.grad_fn or get_gradient_edge(x).node for x in results if x.requires_grad]
-    seen = set(found)
+    found = []
+    for each in results:
+        if each.requires_grad:
+            found.append(each.grad_fn or get_gradient_edge(each).node)
+    seen = {None, *found}
     for node in found:  # which grows on the way
         for parent, _output in node.next_functions:
-            if parent is not None and parent not in seen:
+            if parent not in seen:
                 seen.add(parent)
                 found.append(parent)
     return found

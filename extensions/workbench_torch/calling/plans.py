@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import torch
@@ -15,9 +16,10 @@ from workbench_torch.tensors import vjp
 from workbench_torch.writes import written_by
 
 _HOLD_NO_TENSOR = (bool, int, float, complex, str, torch.dtype, torch.device)
-_SCRIPTED = (torch.jit.ScriptModule, torch.jit.ScriptFunction)
 # The same memory under a new node, which Torch allows to be written to although a leaf is not.
+# It takes a list sooner than a `torch.Size`.
 _alias = torch.ops.aten._unsafe_view.default._op
+_push_mode, _pop_mode = torch._C._push_on_torch_function_stack, torch._C._pop_torch_function_stack
 
 
 class Layout(NamedTuple):
@@ -43,7 +45,7 @@ class Plan:
     @property
     def generator(self) -> torch.Generator | None:
         generator = self.template.kwargs.get("generator")
-        return generator if isinstance(generator, torch.Generator) else None
+        return generator if generator and isinstance(generator, torch.Generator) else None
 
     def evaluate(self, operands: list[Tensor]) -> tuple[list[Tensor], Layout]:
         """The outputs. The memory of `operands` is left as it is."""
@@ -99,15 +101,18 @@ class UsersPlan(Plan):
     def evaluate(self, operands: list[Tensor]) -> tuple[list[Tensor], Layout]:
         given = []
         for each in operands[: self.count]:
-            given.append(_alias(each, each.shape) if each.requires_grad else each)
+            given.append(_alias(each, [*each.shape]) if each.requires_grad else each)
         guard = CopyOnWrite(given)
-        if isinstance(self.function, _SCRIPTED):  # no guard sees inside those
+        if _is_scripted(type(self.function)):  # no guard sees inside those
             for at, each in enumerate(given):
                 move_to_own_memory(each)
                 guard.moved.add(at)
         args, kwargs = self.template.filled(given)
-        with guard:
+        _push_mode(guard)  # what `with guard:` does, in a third of the time
+        try:
             returned = self.function(*args, **kwargs)
+        finally:
+            _pop_mode()
         for at, each in enumerate(given):
             if each._version:
                 if at not in guard.moved:
@@ -124,27 +129,29 @@ class UsersPlan(Plan):
         return outputs, layout
 
 
+@lru_cache(maxsize=256)
+def _is_scripted(kind: type) -> bool:
+    return issubclass(kind, (torch.jit.ScriptModule, torch.jit.ScriptFunction))
+
+
 def _references(tensors: list[Tensor], at: int) -> int:
     return sys.getrefcount(tensors[at])
 
 
-def _users_of_memory(tensor: Tensor) -> int:
-    return torch._C._storage_Use_Count(tensor.untyped_storage()._cdata)
-
-
-_ONLY_THE_LIST, _ONLY_THE_TENSOR = _references([torch.ones(1)], 0), _users_of_memory(torch.ones(1))
+_users_of_memory, _sample = torch._C._storage_Use_Count, [torch.ones(1)]
+_ONLY_THE_LIST = _references(_sample, 0)
+_ONLY_THE_TENSOR = _users_of_memory(_sample[0].untyped_storage()._cdata)
 
 
 def _is_alone(tensors: list[Tensor], at: int) -> bool:
     """Whether reference counts prove that no module's state or parameter shares its memory."""
     if _references(tensors, at) > _ONLY_THE_LIST or tensors[at].layout is not torch.strided:
         return False
-    tensor = tensors[at]
-    saved_by_autograd = hasattr(type(tensor.grad_fn), "_raw_saved_result")
-    return (
-        tensor.untyped_storage().resizable()  # or else it is on loan from NumPy
-        and _users_of_memory(tensor) <= _ONLY_THE_TENSOR + saved_by_autograd
-    )
+    storage = tensors[at].untyped_storage()
+    others = _users_of_memory(storage._cdata) - _ONLY_THE_TENSOR
+    if others == 1:  # which may be its own node
+        others -= hasattr(type(tensors[at].grad_fn), "_raw_saved_result")
+    return others <= 0 and storage.resizable()  # or else it is on loan from NumPy
 
 
 class DerivativePlan(Plan):
