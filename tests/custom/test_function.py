@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special, stats
 
 import workbench as wb
-from workbench.custom.call import run_backward, run_forward
+from workbench.custom.running import run_backward, run_forward
 
 
 class Product(wb.Function):

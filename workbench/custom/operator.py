@@ -15,9 +15,10 @@ from workbench.core.trees import Path
 from workbench.custom.attributes import INPUT, OTHER, OUTPUT, Present, Saved
 from workbench.custom.base import Custom
 from workbench.custom.buffers import is_array
-from workbench.custom.call import Arguments, CustomCall, zeros_for
+from workbench.custom.call import Arguments, CustomCall
 from workbench.custom.checks import Withheld, described, mismatch, wrong_count, wrong_layout
 from workbench.custom.ports import Port, PortNames, as_port, infer_ports, port_names, require_names
+from workbench.custom.running import zeros_for
 
 _COLLECTIONS = (list, tuple, set)
 

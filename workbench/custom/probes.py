@@ -19,7 +19,8 @@ from workbench.core.op import Value
 from workbench.core.sites import Source
 from workbench.core.trees import Path
 from workbench.custom.attributes import INPUT, OTHER, Saved, copied, leaves_by_path
-from workbench.custom.call import CustomCall, as_saved, run_backward, run_forward
+from workbench.custom.call import CustomCall
+from workbench.custom.running import as_saved, run_backward, run_forward
 
 
 def constant_ids(call: CustomCall) -> set[int]:

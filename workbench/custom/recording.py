@@ -30,8 +30,9 @@ from workbench.core.versions import snapshot
 from workbench.custom import attributes
 from workbench.custom.attributes import IMMUTABLE, copied, is_fixed, leaves_by_path, rebuilt
 from workbench.custom.buffers import SMALL_BYTES, is_array, read_only, same_bits
-from workbench.custom.call import CustomCall, run_backward, run_forward
+from workbench.custom.call import CustomCall
 from workbench.custom.foreign import ForeignCall
+from workbench.custom.running import run_backward, run_forward
 from workbench.custom.second_order import histories_of, tracked_backward
 
 if TYPE_CHECKING:

@@ -14,9 +14,10 @@ from workbench.core.sites import Source
 from workbench.core.trees import Path, path_name
 from workbench.custom.attributes import INPUT, OTHER, OUTPUT, Present, Saved
 from workbench.custom.buffers import is_array
-from workbench.custom.call import CustomCall, as_saved, shares_from, zeros_for
+from workbench.custom.call import CustomCall
 from workbench.custom.checks import Withheld
 from workbench.custom.probes import Probe, constant_ids
+from workbench.custom.running import as_saved, shares_from, zeros_for
 
 
 def _refuse(_g: Value, _out: Value, _inputs: Any, _wanted: Any, _value: Any, why: str) -> NoReturn:

@@ -13,7 +13,8 @@ from workbench.core.op import Op, Value
 from workbench.core.trees import leaves, map_leaves
 from workbench.core.versions import snapshot
 from workbench.custom import recording as custom
-from workbench.custom.call import CustomCall, run_backward, run_forward
+from workbench.custom.call import CustomCall
+from workbench.custom.running import run_backward, run_forward
 from workbench.graph.floats import pinned
 from workbench.graph.trace import Trace
 from workbench.graph.traced import Traced
