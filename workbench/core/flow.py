@@ -2,7 +2,6 @@
 
 import ast
 import dis
-import linecache
 import weakref
 from array import array
 from collections.abc import Iterator
@@ -11,6 +10,7 @@ from functools import cache, cached_property, lru_cache
 from types import CodeType
 
 from workbench.core.names import is_unpacked
+from workbench.core.sites import syntax_tree
 
 _JUMPS = frozenset(dis.hasjrel)
 _NO_NEXT = frozenset(
@@ -205,15 +205,13 @@ def _end(syntax: ast.expr | ast.stmt) -> _Point:
 
 
 def _loops_in(file: str) -> list[LoopSyntax]:
-    return _parse_loops("".join(linecache.getlines(file)))
+    tree = syntax_tree(file)
+    return _loops_of(tree) if tree else []
 
 
 @lru_cache(maxsize=64)
-def _parse_loops(text: str) -> list[LoopSyntax]:
-    try:
-        return [each for each in ast.walk(ast.parse(text)) if isinstance(each, LoopSyntax)]
-    except SyntaxError:  # the file was edited after it was imported
-        return []
+def _loops_of(tree: ast.Module) -> list[LoopSyntax]:
+    return [each for each in ast.walk(tree) if isinstance(each, LoopSyntax)]
 
 
 # By identity: code objects are slow to hash, and compare equal across files.

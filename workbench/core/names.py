@@ -4,13 +4,12 @@ import ast
 import builtins
 import dis
 import itertools
-import linecache
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from types import CodeType
 from typing import NamedTuple
 
-from workbench.core.sites import position
+from workbench.core.sites import position, syntax_tree
 from workbench.core.trees import Path
 
 # An instruction is matched to its syntax by where both end, and by its start if that is
@@ -30,17 +29,13 @@ class _Found(NamedTuple):
     unpacked_into: Sequence[ast.expr] = ()
 
 
-class _ParsedFile:
-    def __init__(self, text: str) -> None:
+class _IndexedFile:
+    def __init__(self, tree: ast.Module) -> None:
         self.ending_at: dict[_End, list[_Syntax]] = {}
         self.targets: dict[_Syntax, ast.expr] = {}
         # Syntax that runs once for each of the targets of `a, b = ...`, and those targets.
         self.unpackings: dict[_Syntax, list[ast.expr]] = {}
         self.unpacked_loops: set[tuple[int, int]] = set()  # by where the loop's variable starts
-        try:
-            tree = ast.parse(text)
-        except SyntaxError:  # the file was edited after it was imported
-            return
         for syntax in ast.walk(tree):
             if isinstance(syntax, _RECORDING_SYNTAX):
                 self._note(syntax)
@@ -93,8 +88,8 @@ def _pair(target: ast.expr, value: ast.expr) -> Iterator[tuple[_Syntax, ast.expr
 
 
 @lru_cache(maxsize=256)
-def _parse(text: str) -> _ParsedFile:
-    return _ParsedFile(text)
+def _indexed(tree: ast.Module) -> _IndexedFile:
+    return _IndexedFile(tree)
 
 
 @lru_cache(maxsize=256)
@@ -112,22 +107,22 @@ def _stored_next(code: CodeType) -> dict[int, ast.expr]:
 @lru_cache(maxsize=65536)
 def _lookup(file: str, code: CodeType, offset: int) -> _Found:
     """Code objects compare without their file, so that is part of the key."""
-    text = "".join(linecache.getlines(file))
-    if not text:
+    tree = syntax_tree(file)
+    if tree is None:
         return _Found(target=_stored_next(code).get(offset))
-    parsed = _parse(text)
+    indexed = _indexed(tree)
     line, last_line, column, last_column = position(code, offset)
     if line is None or column is None:
         return _Found()
     around = [
         syntax
-        for syntax in parsed.ending_at.get((last_line, last_column), ())
+        for syntax in indexed.ending_at.get((last_line, last_column), ())
         if (syntax.lineno, syntax.col_offset) <= (line, column)
     ]
     innermost = max(around, key=lambda syntax: (syntax.lineno, syntax.col_offset), default=None)
     if innermost is None:
         return _Found()
-    return _Found(innermost, parsed.targets.get(innermost), parsed.unpackings.get(innermost, ()))
+    return _Found(innermost, indexed.targets.get(innermost), indexed.unpackings.get(innermost, ()))
 
 
 def syntax_at(code: CodeType, offset: int) -> _Syntax | None:
@@ -167,8 +162,8 @@ def row_name(code: CodeType, offset: int, row: int, rows: int) -> str | None:
 
 def is_unpacked(file: str, loop: ast.comprehension) -> bool:
     """Whether each iteration has a target of its own, as in `q, k, v = (f(x) for x in xs)`."""
-    start = loop.target.lineno, loop.target.col_offset
-    return start in _parse("".join(linecache.getlines(file))).unpacked_loops
+    tree, start = syntax_tree(file), (loop.target.lineno, loop.target.col_offset)
+    return tree is not None and start in _indexed(tree).unpacked_loops
 
 
 def item_name(code: CodeType, offset: int, iteration: int) -> str | None:

@@ -157,7 +157,7 @@ def _ufunc_with_options(ufunc: Any, method: str, inputs: Any, options: dict[str,
         result = call(*inputs, **options)
     elif method == "at":
         # It pays no heed to a read-only flag, so it gets a copy.
-        on_a_copy = functools.partial(_at_on_a_copy, ufunc)
+        on_a_copy = functools.partial(at_on_a_copy, ufunc)
         on_a_copy.__name__ = f"{ufunc.__name__}.at"  # type: ignore[attr-defined]
         store(inputs[0], call_numpy(on_a_copy, inputs, options))
         return None
@@ -177,7 +177,7 @@ def _ufunc_with_options(ufunc: Any, method: str, inputs: Any, options: dict[str,
     return tuple(stored) if ufunc.nout > 1 else stored[0]
 
 
-def _at_on_a_copy(ufunc: Any, target: Value, *rest: Any) -> Value:
+def at_on_a_copy(ufunc: Any, target: Value, *rest: Any) -> Value:
     target = target.copy()
     ufunc.at(target, *rest)
     return target

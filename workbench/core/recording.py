@@ -8,7 +8,7 @@ from types import FrameType
 from typing import Any
 
 from workbench.core.laps import BoxCursor, Cursor, DeclaredLoop, Within, new_lap
-from workbench.core.memory import NODE_BYTES, UNHELD, Log, budget
+from workbench.core.memory import NODE_BYTES, UNHELD, Log, Segment, budget
 from workbench.core.node import Node, next_order
 from workbench.core.op import Op, Value
 from workbench.core.sites import Call, LibraryCall, is_library, shown_frames, user_frame
@@ -221,3 +221,10 @@ class Recording:
         elif nbytes > _TRIM_FROM_BYTES:
             node.drop_unread_values()
         return node
+
+
+def site_finder() -> Recording:
+    """A recording that gets no nodes. Its log counts as held, so its sites tell the iteration."""
+    log = Log()
+    log.open = Segment(log)
+    return Recording(log)

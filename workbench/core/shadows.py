@@ -120,3 +120,10 @@ def note_exit(op: Op, array: Any) -> None:
     if log and source and not (op is DETACH and type(source) is Shadow):
         value = getattr(array, "_value", array)
         _add(log, op, (value,), (source,), value)
+
+
+def parts_of(node: Node) -> tuple[list[Value], tuple[Any, ...]]:
+    """The raw operands of a node or shadow, and its parameters."""
+    args = node.args or ()
+    count = node.arity if type(node) is Shadow else len(node.parents)
+    return list(args[:count]), node.parameters if type(node) is Shadow else args[count:]

@@ -3,6 +3,7 @@
 Recording stores only a `Call` and a bytecode offset. Lines and text are looked up on demand.
 """
 
+import ast
 import linecache
 import os
 import sys
@@ -98,6 +99,20 @@ def _positions(code: CodeType) -> list[Position]:
 def position(code: CodeType, offset: int) -> Position:
     """First line, last line, first column and last column of the instruction at `offset`."""
     return _positions(code)[offset // 2]
+
+
+def syntax_tree(file: str) -> ast.Module | None:
+    """None if the source cannot be found. It is the same object until the text changes."""
+    text = "".join(linecache.getlines(file))
+    return _parse(text) if text else None
+
+
+@lru_cache(maxsize=256)
+def _parse(text: str) -> ast.Module:
+    try:
+        return ast.parse(text)
+    except SyntaxError:  # the file was edited after it was imported
+        return ast.Module([], [])
 
 
 @dataclass(frozen=True)

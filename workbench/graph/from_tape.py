@@ -10,7 +10,7 @@ from workbench.core.errors import GraphError
 from workbench.core.node import Leaf, Node
 from workbench.core.numpy_calls import NumpyCall
 from workbench.core.op import Value
-from workbench.core.shadows import DETACH, PART, Shadow, is_exit
+from workbench.core.shadows import DETACH, PART, Shadow, is_exit, parts_of
 from workbench.core.sites import Source
 from workbench.core.sparse import is_sparse
 from workbench.core.tape import Tape
@@ -21,7 +21,7 @@ from workbench.graph import trace
 from workbench.graph.custom_nodes import CustomForward, CustomSetup
 from workbench.graph.ir import Graph, GraphNode, Slot, Spec, Symbol, constant_symbol
 from workbench.inspect.index import name_of
-from workbench.inspect.what_if import in_order, parts_of
+from workbench.inspect.what_if import in_order
 
 
 def graph_between(tape: Tape, inputs: Any, outputs: Any) -> Graph:

@@ -12,13 +12,12 @@ from workbench.core.array import Array, public_gradient
 from workbench.core.dispatch import as_array, as_operand, explain_shapes, finish
 from workbench.core.errors import TraceError
 from workbench.core.indexing import GETITEM, IN_PLACE
-from workbench.core.memory import Log, Segment
 from workbench.core.modes import active_traces, state
 from workbench.core.names import assigned_name
 from workbench.core.node import Node, next_order
 from workbench.core.numpy_calls import LAYOUT_ONLY, NumpyCall, numpy_call
 from workbench.core.op import Kind, Op, Value
-from workbench.core.recording import Recording
+from workbench.core.recording import Recording, site_finder
 from workbench.core.sites import Call, Source
 from workbench.core.sparse import is_sparse
 from workbench.core.trees import leaves, map_leaves
@@ -43,13 +42,6 @@ def _is_number(value: Any) -> bool:
 
 def _is_array(value: Any) -> bool:
     return type(value) is Traced or isinstance(value, np.ndarray) or devices.on_gpu(value)
-
-
-def _site_finder() -> Recording:
-    """A recording that gets no nodes. Its log counts as held, so its sites tell the iteration."""
-    log = Log()
-    log.open = Segment(log)
-    return Recording(log)
 
 
 class Trace:
@@ -79,7 +71,7 @@ class Trace:
         self.why_not_cached: str | None = None
         self.blamed: Node | None = None  # the node whose derivative rule is running
         self._constants: dict[int, Traced] = {}
-        self._sites: Recording = parent._sites if parent else _site_finder()
+        self._sites: Recording = parent._sites if parent else site_finder()
         self._places: dict[tuple[CodeType, int], tuple[Source, str | None]] = {}
 
     @contextmanager

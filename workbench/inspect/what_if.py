@@ -18,7 +18,7 @@ from workbench.core.modes import Scope
 from workbench.core.node import CONSTANT, Node, Shaped, new_leaf
 from workbench.core.op import Value
 from workbench.core.recording import Recording
-from workbench.core.shadows import BRANCH, EXITS, Shadow, is_exit
+from workbench.core.shadows import BRANCH, EXITS, Shadow, is_exit, parts_of
 from workbench.core.sites import Source
 from workbench.core.tape import Tape, as_recorded
 from workbench.core.trees import leaves, map_leaves
@@ -40,13 +40,6 @@ def in_order(tape: Tape) -> list[Node]:
         )
     shadows = [shadow for segment in tape._log.all_segments() for shadow in segment.shadows]
     return sorted([*nodes, *shadows], key=lambda node: node.order)
-
-
-def parts_of(node: Node) -> tuple[list[Value], tuple[Any, ...]]:
-    """The raw operands of a node or shadow, and its parameters."""
-    args = node.args or ()
-    count = node.arity if type(node) is Shadow else len(node.parents)
-    return list(args[:count]), node.parameters if type(node) is Shadow else args[count:]
 
 
 def replay(tape: Tape, changes: Mapping[Any, Any]) -> Tape:

@@ -8,7 +8,7 @@ import numpy as np
 from workbench.core.op import Value
 from workbench.ops.declare import elementwise, in_dtype_of
 
-ADD = elementwise(
+elementwise(
     np.add,
     (lambda g, _out, _x, _y: g, "{g}"),
     (lambda g, _out, _x, _y: g, "{g}"),

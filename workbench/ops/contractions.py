@@ -125,11 +125,6 @@ def matmul(x1: Any, x2: Any, /) -> Value:
     return np.matmul(x1, x2)
 
 
-@implements(np.linalg.matrix_transpose)
-def matrix_transpose(x: Value, /) -> Value:
-    return np.matrix_transpose(x)
-
-
 @implements(np.linalg.diagonal)
 def diagonal(x: Value, /, *, offset: int = 0) -> Value:
     return np.diagonal(x, offset, -2, -1)

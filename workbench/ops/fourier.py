@@ -9,27 +9,28 @@ from numpy.lib.array_utils import normalize_axis_index
 from workbench.core.op import Op, Value
 from workbench.core.protocols import implements
 from workbench.ops.complex_parts import conj
+from workbench.ops.composing import resized
 from workbench.ops.joining import along
 
 # For each `norm`, the one under which the opposite transform has the same scale.
 _OPPOSITE = {None: "forward", "backward": "forward", "ortho": "ortho", "forward": "backward"}
 
 
-def _resized(x: Value, axis: int, length: int) -> Value:
+def _with_length(x: Value, axis: int, length: int) -> Value:
     """Cut or padded with zeros at the end, as `n` does to the input."""
     missing = length - x.shape[axis]
     if missing <= 0:
         return x[along(axis, slice(length))] if missing else x
-    zeros = np.zeros_like(x, shape=(*x.shape[:axis], missing, *x.shape[axis + 1 :]))
+    zeros = np.zeros_like(x, shape=resized(x.shape, axis, missing))
     return np.concatenate([x, zeros], axis)
 
 
 def _fft_rule(g: Value, _out: Value, _x: Value, n: int | None, axis: int, norm: Any) -> Value:
-    return _resized(FFT(g, n or _x.shape[axis], axis, norm), axis, _x.shape[axis])
+    return _with_length(FFT(g, n or _x.shape[axis], axis, norm), axis, _x.shape[axis])
 
 
 def _ifft_rule(g: Value, _out: Value, _x: Value, n: int | None, axis: int, norm: Any) -> Value:
-    return _resized(IFFT(g, n, axis, norm), axis, _x.shape[axis])
+    return _with_length(IFFT(g, n, axis, norm), axis, _x.shape[axis])
 
 
 def _irfft_rule(g: Value, _out: Value, _x: Value, n: int | None, axis: int, norm: Any) -> Value:
@@ -39,7 +40,7 @@ def _irfft_rule(g: Value, _out: Value, _x: Value, n: int | None, axis: int, norm
     first, paired, last = (
         spectrum[along(axis, part)] for part in (slice(1), slice(1, end), slice(end, None))
     )
-    return _resized(np.concatenate([first, 2 * paired, last], axis), axis, _x.shape[axis])
+    return _with_length(np.concatenate([first, 2 * paired, last], axis), axis, _x.shape[axis])
 
 
 FFT: Op = Op("fft", np.fft.fft, _fft_rule, formulas=("conjugate transform of {g}",))

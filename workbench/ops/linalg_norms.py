@@ -8,13 +8,10 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from workbench.core.op import Kind, Op, Value
 from workbench.core.protocols import implements
 from workbench.ops.complex_parts import conj
+from workbench.ops.composing import kept_shape
 from workbench.ops.declare import axes_of
 from workbench.ops.linalg_determinants import inverse_or_nan
 from workbench.ops.reductions import Axes, count_along
-
-
-def _kept_shape(x: Value, axis: Axes) -> list[int]:
-    return [1 if each in axis else size for each, size in enumerate(x.shape)]
 
 
 def _norm(x: Value, axis: Axes, keepdims: bool, p: float) -> Value:
@@ -25,7 +22,7 @@ def _norm(x: Value, axis: Axes, keepdims: bool, p: float) -> Value:
 
 def _norm_rule(g: Value, out: Value, x: Value, axis: Axes, _keepdims: bool, p: float) -> Value:
     if out.ndim:
-        g, out = g.reshape(_kept_shape(x, axis)), out.reshape(_kept_shape(x, axis))
+        g, out = g.reshape(kept_shape(x, axis)), out.reshape(kept_shape(x, axis))
     is_zero = out == 0
     unit = conj(x) / (out + is_zero)
     if p == 2:
@@ -79,7 +76,7 @@ def _of_matrices(x: Value, ord: Any, axis: Axes, keepdims: bool) -> Value:
         result = sizes.sum(-1)
     else:
         result = _max(sizes, (-1,), False) if ord > 0 else sizes.min(-1)
-    return result.reshape(_kept_shape(x, axis)) if keepdims else result
+    return result.reshape(kept_shape(x, axis)) if keepdims else result
 
 
 def _inexact(x: Value) -> Value:
@@ -107,7 +104,7 @@ def vector_norm(x: Value, /, *, axis: Any = None, keepdims: bool = False, ord: A
     axes = axes_of(x, axis)
     vectors = np.moveaxis(x, axes, range(len(axes)))
     result = norm(vectors.reshape(count_along(x, axes), *vectors.shape[len(axes) :]), ord, 0)
-    return result.reshape(_kept_shape(x, axes)) if keepdims else result
+    return result.reshape(kept_shape(x, axes)) if keepdims else result
 
 
 @implements(np.linalg.cond)

@@ -45,7 +45,7 @@ def rot90(m: Value, k: int = 1, axes: Any = (0, 1)) -> Value:
     return np.swapaxes(flipped, first, second) if k % 2 else flipped
 
 
-@implements(np.matrix_transpose)
+@implements(np.matrix_transpose, np.linalg.matrix_transpose)
 def matrix_transpose(x: Value, /) -> Value:
     return np.swapaxes(x, -1, -2)
 

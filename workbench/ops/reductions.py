@@ -9,6 +9,7 @@ from workbench.core.op import Kind, Op, Value
 from workbench.core.protocols import implements
 from workbench.core.shares import Selected
 from workbench.core.sums import spread
+from workbench.ops.composing import kept_shape
 from workbench.ops.declare import axes_of, nowhere
 
 Axes = tuple[int, ...]
@@ -48,8 +49,8 @@ MEAN = Op(
 
 def _extreme_rule(g: Value, out: Value, x: Value, axis: Axes, _keepdims: bool) -> Selected:
     """Tied entries share the gradient equally. A NaN beats every number."""
-    kept_shape = [1 if each in axis else size for each, size in enumerate(x.shape)]
-    winners, share = x == out.reshape(kept_shape), g.reshape(kept_shape)
+    shape = kept_shape(x, axis)
+    winners, share = x == out.reshape(shape), g.reshape(shape)
     untied = type(winners) is np.ndarray and np.count_nonzero(winners) == out.size
     if not (untied and nowhere(out != out)):
         winners = winners | (x != x)

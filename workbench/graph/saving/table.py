@@ -12,7 +12,7 @@ import numpy as np
 
 from workbench import control
 from workbench.core.op import OPS, UNLISTED, Op, parameter_names
-from workbench.core.protocols import LATE_UFUNCS, _at_on_a_copy
+from workbench.core.protocols import LATE_UFUNCS, at_on_a_copy
 from workbench.custom.base import Custom
 from workbench.graph.saving.errors import GraphFileError
 
@@ -50,7 +50,7 @@ def numpy_functions() -> dict[str, Any]:
     }
     for name, ufunc in vars(np).items():
         if isinstance(ufunc, np.ufunc) and name == ufunc.__name__:
-            table[name], table[f"{name}.at"] = ufunc, functools.partial(_at_on_a_copy, ufunc)
+            table[name], table[f"{name}.at"] = ufunc, functools.partial(at_on_a_copy, ufunc)
             table[f"{name}.at"].__name__ = f"{name}.at"
             for method in ("reduce", "accumulate", "reduceat", "outer"):
                 table[f"{name}.{method}"] = getattr(ufunc, method)
@@ -63,7 +63,7 @@ def _numpy_names() -> dict[Any, str]:
 
 
 def numpy_name(function: Any) -> str | None:
-    if isinstance(function, functools.partial) and function.func is _at_on_a_copy:
+    if isinstance(function, functools.partial) and function.func is at_on_a_copy:
         ufunc = numpy_name(function.args[0])
         return ufunc and f"{ufunc}.at"
     return _numpy_names().get(function)

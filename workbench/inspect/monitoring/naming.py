@@ -1,12 +1,11 @@
 """What the source says of one instruction: the name of its result, known before it is assigned."""
 
 import ast
-import linecache
 from functools import cached_property, lru_cache
 from types import CodeType
 
 from workbench.core.names import assigned_name, is_returned, syntax_at
-from workbench.core.sites import Source, position
+from workbench.core.sites import Source, position, syntax_tree
 
 _MOST_SITES = 20_000
 _Extent = tuple[int, int, int | None, int | None]
@@ -17,10 +16,10 @@ def _extent(syntax: ast.expr | ast.stmt) -> _Extent:
 
 
 @lru_cache(maxsize=64)
-def _marked_in(text: str) -> dict[_Extent, str]:
+def _marked_in(tree: ast.Module) -> dict[_Extent, str]:
     """The expressions that stand directly in a `mark(..., "name")`, with those names."""
     marked = {}
-    for syntax in ast.walk(ast.parse(text)):
+    for syntax in ast.walk(tree):
         match syntax:
             case ast.Call(ast.Name("mark") | ast.Attribute(attr="mark"), [value, *rest], keywords):
                 match [*rest, *(keyword.value for keyword in keywords)]:
@@ -37,9 +36,8 @@ class Site:
         syntax = syntax_at(code, offset)
         self.is_returned = is_returned(code, offset)
         self.is_in_place = isinstance(syntax, ast.AugAssign)
-        self._marked = syntax and _marked_in("".join(linecache.getlines(code.co_filename))).get(
-            _extent(syntax)
-        )
+        tree = syntax_tree(code.co_filename)
+        self._marked = _marked_in(tree).get(_extent(syntax)) if tree and syntax else None
         self._assigned = assigned_name(code, offset)
 
     def name(self, output: int, outputs: int) -> str | None:

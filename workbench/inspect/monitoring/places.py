@@ -8,15 +8,10 @@ from typing import NamedTuple
 
 from workbench.core.flow import CodeLoop, flow_of
 from workbench.core.laps import Run, invocation_of, loops_around
-from workbench.core.memory import Log, Segment
-from workbench.core.recording import Recording
+from workbench.core.recording import site_finder
 from workbench.core.sites import Box, Call
 from workbench.inspect.index import function_name, is_shown_as_a_call
 from workbench.inspect.monitoring.naming import Nameless, Site, site_at
-
-# Iterations are counted only on a log that is open. Nothing is ever added to this one.
-_COUNTING = Log()
-_COUNTING.open = Segment(_COUNTING)
 
 
 class Scope:
@@ -111,7 +106,7 @@ class Places:
     """Follows the user's stack from where it is made. Loops around that point are not counted."""
 
     def __init__(self) -> None:
-        self._recording = Recording(_COUNTING)
+        self._recording = site_finder()
         self._root = Scope(None, None, None, 0)
         self._tallies: dict[tuple[int, CodeLoop], tuple[Scope, _Tally]] = {}
         self._entries: dict[Call, tuple[Scope, Site | None]] = {}  # the stack, outermost first
