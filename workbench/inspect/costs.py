@@ -13,10 +13,10 @@ from workbench.core.indexing import GETITEM, IN_PLACE
 from workbench.core.memory import bytes_in
 from workbench.core.node import Node
 from workbench.core.op import Value
+from workbench.core.shadows import parts_of
 from workbench.core.versions import restored
 from workbench.custom.recording import CustomOp
 from workbench.inspect.nodes import TapeNode
-from workbench.inspect.what_if import parts_of
 
 _WORTH_REPEATING = 1e-3  # seconds; a quicker op is timed three times
 

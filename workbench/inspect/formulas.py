@@ -14,6 +14,7 @@ from workbench.core.engine import shares_of
 from workbench.core.node import Node
 from workbench.core.op import Op, Value, parameter_names
 from workbench.core.shares import Selected
+from workbench.core.sparse import is_sparse
 
 if TYPE_CHECKING:
     from workbench.inspect.nodes import Operand, TapeNode
@@ -146,6 +147,8 @@ def detail(node: Node) -> str:
         elif name == "axis" and isinstance(value, tuple):
             if len(value) < len(np.shape(node.parents[0] or node.args[0])):
                 parts.append(f"axis={value[0] if len(value) == 1 else value}")
+        elif is_sparse(value):
+            parts.append(f"sparse {'×'.join(map(str, value.shape))}")
         elif value is True:
             parts.append(name)
         elif value is not False and _is_brief(value):
