@@ -153,7 +153,7 @@ def _named_by(code: Any) -> Iterator[tuple[str, Any]]:
 
 def graph_behind(results: Iterable[Tensor]) -> list[Any]:
     """The nodes of Torch's graph that lead to some tensors."""
-    found = []
+    found: list[Any] = []
     for each in results:
         if each.requires_grad:
             found.append(each.grad_fn or get_gradient_edge(each).node)

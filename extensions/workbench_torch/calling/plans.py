@@ -103,7 +103,7 @@ class UsersPlan(Plan):
         for each in operands[: self.count]:
             given.append(_alias(each, [*each.shape]) if each.requires_grad else each)
         guard = CopyOnWrite(given)
-        if _is_scripted(type(self.function)):  # no guard sees inside those
+        if _is_scripted(type(self.function)):  # type: ignore[arg-type]
             for at, each in enumerate(given):
                 move_to_own_memory(each)
                 guard.moved.add(at)
@@ -131,6 +131,7 @@ class UsersPlan(Plan):
 
 @lru_cache(maxsize=256)
 def _is_scripted(kind: type) -> bool:
+    """No guard sees inside those."""
     return issubclass(kind, (torch.jit.ScriptModule, torch.jit.ScriptFunction))
 
 
