@@ -64,6 +64,8 @@ class Builder:
     def constant(self, value: Any) -> View:
         """An array of one value needs no memory: `load` makes it a number in the code."""
         if id(value) not in self._constants:
+            if devices.device_of(value) not in ("cpu", self.device):
+                raise Unsupported("it has a constant on another device")
             array = np.asarray(devices.move(value, "cpu"))
             if array.dtype not in DTYPES:
                 raise Unsupported(f"it computes in {array.dtype}")

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from workbench.codegen.scalar import DTYPES
 from workbench.graph.ir import Graph, GraphNode, Spec, Symbol
+from workbench.ops.shapes import TO_DEVICE
 
 
 def _is_fixed(spec: Spec) -> bool:
@@ -29,8 +30,13 @@ def is_eligible(node: GraphNode, origins: Mapping[Symbol, GraphNode]) -> bool:
         parts = (_all_fixed(body.outputs) and is_wholly_eligible(body) for body in node.bodies)
         is_marked = any(body.marks for body in node.bodies)  # their gradients are kept step by step
         return not is_marked and _all_fixed(node.inputs) and all(parts)
-    stays = not node.primitive.is_impure and node.op != "to"
+    stays = not node.primitive.is_impure and (node.op != "to" or is_upload(node))
     return stays and _all_fixed(node.inputs + node.outputs)
+
+
+def is_upload(node: GraphNode) -> bool:
+    """A kernel gets all its operands on its GPU anyway."""
+    return node.primitive is TO_DEVICE and node.parameters[0] == "cpu" != node.parameters[1]
 
 
 def is_wholly_eligible(graph: Graph) -> bool:

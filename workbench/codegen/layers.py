@@ -5,11 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from workbench.codegen.scalar import Unsupported
 from workbench.codegen.tensor import Tensor
 from workbench.core.op import Op
 from workbench.nn.common import Axes
 from workbench.nn.normalization import STANDARDIZE, _standardized
 from workbench.nn.probabilities import CROSS_ENTROPY, LOG_SOFTMAX
+from workbench.ops.shapes import TO_DEVICE
 
 
 def _standardize(x: Tensor, axis: Axes, eps: float) -> tuple[Tensor, Tensor]:
@@ -29,7 +31,14 @@ def _cross_entropy(logits: Any, labels: Any, axis: int, reduction: str) -> Any:
     return losses if reduction == "none" else getattr(losses, reduction)()
 
 
+def _upload(x: Tensor, _origin: str, device: str) -> Tensor:
+    if device != x.builder.device:
+        raise Unsupported("it moves an array to another device")
+    return x
+
+
 WITHOUT_BRANCHES: dict[Op, Callable[..., Any]] = {
     STANDARDIZE: _standardize,
     CROSS_ENTROPY: _cross_entropy,
+    TO_DEVICE: _upload,
 }
