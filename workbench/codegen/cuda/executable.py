@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from workbench.codegen.cuda import compiler
-from workbench.codegen.cuda.launches import Action, Walk, require_no_failure
+from workbench.codegen.cuda.launches import Action, Declined, Walk, require_no_failure
 from workbench.codegen.cuda.listing import Listing
 from workbench.codegen.cuda.ranges import Range, Ranges
 from workbench.codegen.cuda.replay import Replay, agree
@@ -94,14 +94,11 @@ class Executable:
             replay.run(space)
         if bounds.may_fail:
             require_no_failure(space)
+        pairs = enumerate(zip(outputs, bounds.of_outputs, strict=True))
+        results = [self._result(at, space, walk, *pair) for at, pair in pairs]
         if actions is not None and len(space.replays) < _MOST_PATHS:
-            space.replays[key] = self._checked(
-                Replay(actions, dict(walk.known)), space, inputs, outputs
-            )
-        return [
-            self._result(at, space, walk, *each)
-            for at, each in enumerate(zip(outputs, bounds.of_outputs, strict=True))
-        ]
+            space.replays[key] = self._checked(Replay(actions, walk.known), space, inputs, outputs)
+        return results
 
     def _launch(self, space: Workspace, walk: Walk) -> list[Action] | None:
         """Launch one by one. Returns what was done, if every such call will do the same."""
@@ -110,11 +107,13 @@ class Executable:
             action.run(space)
             if len(actions) <= MOST_RECORDED:
                 actions.append(action)
+        if not self._keeps_memory:
+            return None
         if walk.has_waited or self.listing.grows:
             self.why_plain = "the data decides which kernels run"
         elif len(actions) > MOST_RECORDED:
             self.why_plain = f"a call has more than {MOST_RECORDED:,} of them"
-        elif self._keeps_memory:
+        else:
             return actions
         return None
 
@@ -131,14 +130,19 @@ class Executable:
             for each in found:
                 each.view(np.uint8).fill(0xA5)
             captured.run(space)
-        except RuntimeError as error:  # as are all the errors of CUDA
+            is_exact = not self.listing.has_atomics
+            is_same = all(
+                agree(GpuArray(ours, self.device), GpuArray(theirs, self.device), is_exact)
+                for ours, theirs in zip(found, expected, strict=True)
+            )
+        except Declined:
+            is_same = False
+        except (RuntimeError, MemoryError) as error:  # all of CUDA's errors are among these
             self.why_plain = f"capturing them failed ({error})"
             return plain
-        for pair in zip(found, expected, strict=True):
-            ours, theirs = (GpuArray(each, self.device) for each in pair)
-            if not agree(ours, theirs, not self.listing.has_atomics):
-                self.why_plain = "their first replay disagreed with plain launches"
-                return plain
+        if not is_same:
+            self.why_plain = "their first replay disagreed with plain launches"
+            return plain
         self.graph_count = captured.graph_count
         return captured
 
@@ -178,5 +182,5 @@ class Executable:
 
 def _shaped(entries: Any, view: View) -> Any:
     order = view.order
-    array = entries.reshape([view.shape[axis] for axis in order])
-    return array if order == sorted(order) else array.transpose(np.argsort(order).tolist())
+    array = entries.reshape(tuple([view.shape[axis] for axis in order]))
+    return array if order == sorted(order) else array.transpose(tuple(np.argsort(order).tolist()))

@@ -19,10 +19,11 @@ from workbench.codegen.statements import Assign, Product, Region, Statement
 from workbench.codegen.views import Buffer, Shape, View
 
 THREADS = 256  # in every block
+WARP = 32  # threads whose loads are served together
 SMALL = 1 << 14  # positions that one block gets through in about the time of a few launches
 LARGE = 1 << 16  # positions from which a thread takes several, to keep more loads in flight
 MOST_ORDERED_PICKS = 1024  # of a scatter in which each compares itself with all the others
-_MOST_BLOCKS = 1 << 18  # each then takes several tiles
+MOST_BLOCKS = 1 << 18  # each then takes several tiles
 _ENOUGH_BLOCKS = 1024  # to keep a large GPU busy
 _FEWEST_TERMS = 16  # for each thread of a reduction that is split further
 
@@ -56,7 +57,7 @@ class Nest(Statement):
 
     @property
     def grid(self) -> int:
-        return min(self.tiles, _MOST_BLOCKS)
+        return min(self.tiles, MOST_BLOCKS)
 
 
 class Map(Nest):
@@ -67,6 +68,26 @@ class Map(Nest):
     @property
     def tiles(self) -> int:
         return -(-self.size // (THREADS * self.each_takes))
+
+
+@dataclass(eq=False)
+class Transposition(Nest):
+    """A copy whose source runs along the axis `read`, and whose target along `written`."""
+
+    read: int
+    written: int
+
+    @property
+    def others(self) -> list[int]:
+        return [axis for axis in range(len(self.shape)) if axis not in (self.read, self.written)]
+
+    def squares_along(self, axis: int) -> int:
+        return -(-self.shape[axis] // WARP)
+
+    @property
+    def tiles(self) -> int:
+        squares = self.squares_along(self.read) * self.squares_along(self.written)
+        return squares * self.count_along(self.others)
 
 
 @dataclass(eq=False)
@@ -122,7 +143,7 @@ def nests_of(region: Region, depth: int) -> list[Nest]:
         if each.identity is not None:
             groups[tuple(map(bool, each.target.strides))].append(each)
     if not groups:
-        return [Map(region, *_arranged(region))]
+        return [_map(region)]
     # Reductions along other axes need another pass. Only the last stores the plain values, since
     # they may overwrite what the passes read.
     nests: list[Nest] = []
@@ -159,6 +180,16 @@ def _arranged(region: Region) -> tuple[Shape, dict[View, Shape]]:
     return tuple([size for size, _strides in loops]), along
 
 
+def _map(region: Region) -> Nest:
+    nest, assign = Map(region, *_arranged(region)), region.assigns[0]
+    if assign.is_transposing and assign.is_stored and nest.size > SMALL:
+        along = [nest.strides[view] for view in (assign.value.source, assign.target)]
+        read, written = (strides.index(1) for strides in along)
+        if min(nest.shape[read], nest.shape[written]) >= WARP // 2:
+            return Transposition(region, nest.shape, nest.strides, read, written)
+    return nest
+
+
 def _power_of_two_from(count: int) -> int:
     return 1 << (count - 1).bit_length()
 
@@ -175,7 +206,7 @@ def _reduction(region: Region) -> Reduction:
     if nest.is_along_rows and terms > (64 if nest.size <= SMALL else 8):
         nest.lanes = min(_power_of_two_from(terms) // 4, THREADS)
     elif terms > 64:  # up to a warp of neighbouring results
-        nest.lanes = THREADS // min(_power_of_two_from(nest.count_along(kept)), 32)
+        nest.lanes = THREADS // min(_power_of_two_from(nest.count_along(kept)), WARP)
     return nest
 
 

@@ -76,7 +76,5 @@ def _result(x: Scalar, a: Range, b: Range = (0, 0), c: Range = (0, 0)) -> Range 
         return a[0] | b[0], a[1] | b[1]
     if x.op == "*":
         return _hull([(one * other,) * 2 for one in a for other in b])
-    if x.op == "fmod" and b[0] > 0:
-        return (0 if a[0] >= 0 else 1 - b[1]), b[1] - 1
     sums = {"+": (a[0] + b[0], a[1] + b[1]), "-": (a[0] - b[1], a[1] - b[0])}
     return a if x.op == "cast" else sums.get(x.op)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from workbench.codegen.cuda.expressions import Printer, c_type, literal
-from workbench.codegen.cuda.nests import THREADS, Map, Nest, Reduction, Scatter
+from workbench.codegen.cuda.nests import THREADS, WARP, Map, Nest, Reduction, Scatter, Transposition
 from workbench.codegen.cuda.writer import Writer
 from workbench.codegen.statements import Assign
 from workbench.codegen.views import View
@@ -120,6 +120,33 @@ class _MapPrinter(_NestPrinter):
                     self._compute({view: f"{name}[k]" for view, name in arrays.items()}, at)
                 for view, name in arrays.items() if is_loading else ():
                     out.do(f"{name}[k] = {self._load(view, at)};")
+
+
+class _TranspositionPrinter(_NestPrinter):
+    _nest: Transposition
+
+    def write(self) -> None:
+        """A square goes through shared memory, so that both reads and writes are along rows."""
+        out, nest, (assign,) = self._out, self._nest, self._nest.region.assigns
+        pitch = WARP + 1  # which puts a column's entries in different banks
+        square = out.shared(assign.target.dtype, WARP * pitch)
+        across, down = nest.squares_along(nest.read), nest.squares_along(nest.written)
+        with self._tiles():
+            self._let("i", f"tile / {across * down}")
+            at = self._coordinates("i", nest.others) | {nest.read: "x", nest.written: "y"}
+            self._let("column", f"threadIdx.x % {WARP}")
+            for x, y in (("column", "row"), ("row", "column")):
+                rows = f"int row = threadIdx.x / {WARP}; row < {WARP}; row += {THREADS // WARP}"
+                with out.block(f"for ({rows})"):
+                    self._let("x", f"tile % {across} * {WARP} + {x}")
+                    self._let("y", f"tile / {across} % {down} * {WARP} + {y}")
+                    held = f"{square}[{y} * {pitch} + {x}]"
+                    inside = f"x < {nest.shape[nest.read]} && y < {nest.shape[nest.written]}"
+                    if x == "column":
+                        out.do(f"if ({inside}) {held} = {self._entry(assign.value.source, at)};")
+                    else:
+                        out.do(f"if ({inside}) {self._entry(assign.target, at)} = {held};")
+                out.do("__syncthreads();")
 
 
 class _ReductionPrinter(_NestPrinter):
@@ -245,6 +272,7 @@ class _ScatterPrinter(_NestPrinter):
 
 _PRINTERS: dict[type[Nest], Any] = {
     Map: _MapPrinter,
+    Transposition: _TranspositionPrinter,
     Reduction: _ReductionPrinter,
     Scatter: _ScatterPrinter,
 }

@@ -101,14 +101,10 @@ class Runner(SegmentRunner):
 
 
 def _as_array(value: Any) -> Any:
-    """The steps of a loop stay as they are."""
-    return (
-        value
-        if hasattr(value, "path")
-        else devices.adopt(value)
-        if devices.on_gpu(value)
-        else np.asarray(value)
-    )
+    """NumPy's scalars and the steps of a loop say their device as arrays do."""
+    if devices.on_gpu(value):
+        return devices.adopt(value)
+    return value if hasattr(value, "device") else np.asarray(value)
 
 
 def _from_host(value: Any, device: str) -> Any:

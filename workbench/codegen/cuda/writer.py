@@ -71,10 +71,10 @@ class Writer:
         self.do(f"const {c_type(dtype)} {name} = {expression};")
         return name
 
-    def shared(self, dtype: np.dtype[Any]) -> str:
-        """An array with an entry for each thread of the block."""
-        name = f"shared_{c_type(dtype)}"
-        self._declarations[f"__shared__ {c_type(dtype)} {name}[{THREADS}];"] = None
+    def shared(self, dtype: np.dtype[Any], size: int = THREADS) -> str:
+        """An array that all the threads of a block see."""
+        name = f"shared{size}_{c_type(dtype)}"
+        self._declarations[f"__shared__ {c_type(dtype)} {name}[{size}];"] = None
         return name
 
     def _parameter(self, kind: str, prefix: str, argument: Argument) -> str:
