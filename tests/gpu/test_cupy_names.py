@@ -6,7 +6,9 @@ Names that are looked up as the program runs are checked by the stand-in, which 
 import ast
 import inspect
 from pathlib import Path
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 import workbench
@@ -86,3 +88,25 @@ def test_members_of_cupys_objects():
             "size",
             "dtype",
         ]
+
+
+def test_members_that_launch_generated_code():
+    import cupy
+
+    for owner, members in {
+        cupy.cuda.Device: "compute_capability synchronize __enter__",
+        cupy.cuda.MemoryPointer: "ptr",
+        cupy.cuda.Module: "load get_function",
+        cupy.cuda.Stream: "done begin_capture end_capture",
+        cupy.cuda.Event: "record synchronize",
+    }.items():
+        assert [name for name in members.split() if not hasattr(owner, name)] == []
+    signature_of(cupy.cuda.Stream.__init__).bind(None, non_blocking=True)
+    for method in (cupy.cuda.Stream.begin_capture, cupy.cuda.Graph.launch, cupy.cuda.Event.record):
+        signature_of(method).bind(None)
+    # A kernel's signature is not written down, but its arguments are checked before all else.
+    kernel = cupy.cuda.Function.__new__(cupy.cuda.Function)
+    with pytest.raises(TypeError, match=r"Unsupported type .*object"):
+        kernel((1,), (1,), (np.uint64(1), np.int64(1), object()), stream=SimpleNamespace(ptr=0))
+    for error in (cupy.cuda.runtime.CUDARuntimeError, cupy.cuda.driver.CUDADriverError):
+        assert issubclass(error, RuntimeError)
