@@ -505,3 +505,16 @@ def test_a_returned_view_follows_an_index_from_the_data(make):
         assert row.tolist() == [3 * best, 3 * best + 1, 3 * best + 2]
         assert column.tolist() == [6 + 2 * best, 12 + 2 * best]
     assert cached.cache_info().hits == 2
+
+
+def test_a_write_through_a_view_at_an_index_from_the_data():
+    def f(table, i, j):
+        table = table * 1
+        table[i][j] += 10
+        table[::-1][j] *= 2
+        return table
+
+    cached, table = wb.cached(f), np.arange(9.0).reshape(3, 3)
+    for i, j in np.array([[0, 1], [2, 0], [1, -1]]):
+        assert_array_equal(cached(table, i, j), f(table, i, j))
+    assert cached.cache_info().hits == 2

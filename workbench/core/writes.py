@@ -193,7 +193,12 @@ def _index_in_root(view: View, index: Any) -> Any:
         whole = layout_of(root)
         storage.positions = np.empty_like(whole, dtype=np.intp)
         storage.positions[...] = np.arange(whole.size, like=whole).reshape(root.shape)
-    return np.unravel_index(raw(Array.wrap(view.of(storage.positions)))[index], root.shape)
+    positions = storage.positions
+    if trace := current_trace():
+        parts = leaves([index, *[parameters for _op, parameters in in_order(view._steps)]])
+        if any(hasattr(each, "symbol") for each in parts):  # the data decides where it writes
+            positions = trace.lift(positions)
+    return np.unravel_index(raw(Array.wrap(view.of(positions)))[index], root.shape)
 
 
 def _references(root: Array) -> int:
