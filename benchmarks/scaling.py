@@ -7,9 +7,9 @@ import numpy as np
 import psutil
 
 import workbench as wb
-from benchmarks.peers import PEERS
+from benchmarks.peers import workbench_cached
 from benchmarks.timing import in_own_process
-from benchmarks.workloads import SMALL
+from benchmarks.workloads import SMALL, chain
 
 GAIN = 2
 
@@ -62,11 +62,12 @@ def cache_hits() -> dict[str, float]:
 
 
 def first_calls() -> dict[str, float]:
-    """Milliseconds to trace, optimise and plan: the first two calls."""
-    PEERS["cached"](SMALL["MLP 2-32-1, batch 64"]())()  # imports
+    """Milliseconds to trace and compile programs whose Python loops are unrolled."""
+    warm_up = workbench_cached(chain(3, 2), native=True)
+    warm_up(), warm_up()  # imports
     times = {}
     for name, workload in SMALL.items():
-        run, start = PEERS["cached"](workload()), time.perf_counter()
+        run, start = workbench_cached(workload(), native=True), time.perf_counter()
         run()
         run()
         times[name] = 1e3 * (time.perf_counter() - start)
