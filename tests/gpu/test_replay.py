@@ -14,7 +14,7 @@ from numeric import plain
 
 import workbench as wb
 from workbench.cached.op import MOST_SIGNATURES
-from workbench.codegen.cuda import compiler, executable, listing, nests, streams
+from workbench.codegen.cuda import compiler, executable, listing, nests, ranges, streams
 from workbench.core.gpu.runtime import modules
 from workbench.inspect.traced.machine import machine_report
 from workbench.inspect.traced.parts import parts_of_entry
@@ -172,6 +172,15 @@ def test_only_an_index_of_unknown_range_costs_a_wait(machine):
             found = cached(x, index)
         assert (counts["waits"], counts["bytes_down"]) == (waits, waits)
         assert_close(found, picked(X, np.array([5, -6])))
+
+
+def test_batches_within_a_range_that_was_safe_need_no_new_proof(machine, monkeypatch):
+    x = on("gpu:0", X)
+    cached = warmed(lambda x, i: x[i] * 2, x, on("gpu:0", np.array([0, 3])))
+    cached(x, on("gpu:0", np.array([2, 5])))
+    monkeypatch.setattr(ranges, "Ranges", lambda *_: pytest.fail("It was proved again."))
+    for index in np.array([[1, 4], [0, 5], [3, 3]]):
+        assert_close(cached(x, on("gpu:0", index)), X[index] * 2)
 
 
 def test_a_bad_index_does_not_make_a_loop_endless(gpu):

@@ -2,14 +2,14 @@
 
 import weakref
 from collections.abc import Collection, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from workbench.codegen.cuda import compiler
 from workbench.codegen.cuda.launches import Action, Declined, Walk, require_no_failure
 from workbench.codegen.cuda.listing import Listing
-from workbench.codegen.cuda.ranges import Range, Ranges
+from workbench.codegen.cuda.ranges import Bounds, Prover, Range
 from workbench.codegen.cuda.replay import Replay, agree
 from workbench.codegen.cuda.streams import Streams
 from workbench.codegen.cuda.workspace import Workspace
@@ -22,12 +22,6 @@ from workbench.graph.ir import Graph
 
 MOST_RECORDED = 50_000  # launches
 _MOST_PATHS = 8  # through branches, that each have a replay
-_MOST_BOUNDS = 256
-
-
-class _Bounds(NamedTuple):
-    may_fail: bool
-    of_outputs: list[Range | None]
 
 
 class Executable:
@@ -47,11 +41,7 @@ class Executable:
         paths = {node.outputs[-1] for node in graph.nodes if node.bodies}
         self._paths_in = [at for at, symbol in enumerate(graph.inputs) if symbol.steps_of]
         self._paths_out = {at for at, symbol in enumerate(graph.outputs) if symbol in paths}
-        self._integers = [at for at, x in enumerate(lowered.inputs) if x.dtype.kind in "iu"]
-        self._has_bounds = bool(listing.guards) or any(
-            x.dtype.kind in "iu" for x in lowered.outputs
-        )
-        self._bounds: dict[tuple[Range | None, ...], _Bounds] = {}
+        self._prover = Prover(listing)
         self.graph_count = 0
         self.why_plain = None if is_static else "static_alloc is off or the graph is dynamic"
         self._streams = Streams((self._kernels, self._constants))
@@ -59,7 +49,7 @@ class Executable:
 
     def run(self, inputs: Sequence[Any]) -> list[Any]:
         """New arrays. It raises `Declined` if CuPy must take over."""
-        idle, bounds = self._streams.idle_here(), self._bounds_for(inputs)
+        idle, bounds = self._streams.idle_here(), self._prover.bounds_for(inputs)
         try:
             space = idle.pop()
         except IndexError:
@@ -83,7 +73,7 @@ class Executable:
     def paths_among(self, inputs: Sequence[Any]) -> dict[Buffer, int]:
         return {self.lowered.inputs[at].buffer: int(inputs[at]) for at in self._paths_in}
 
-    def _run_in(self, space: Workspace, inputs: Sequence[Any], bounds: _Bounds) -> list[Any]:
+    def _run_in(self, space: Workspace, inputs: Sequence[Any], bounds: Bounds) -> list[Any]:
         outputs, paths = self.begin(space, inputs), self.paths_among(inputs)
         key, actions = tuple(paths.values()), None
         replay = space.replays.get(key)
@@ -159,25 +149,6 @@ class Executable:
         result = (GpuArray if view.shape else GpuScalar)(_shaped(entries, view), self.device)
         result.extent = extent
         return result
-
-    def _bounds_for(self, inputs: Sequence[Any]) -> _Bounds:
-        if not self._has_bounds:
-            return _Bounds(False, [None] * len(self.lowered.outputs))
-        given = [inputs[at] for at in self._integers]
-        key = tuple([x.owner.extent if isinstance(x, GpuArray) else (int(x),) * 2 for x in given])
-        bounds = self._bounds.get(key)
-        if bounds is None:
-            pairs = zip(self._integers, key, strict=True)
-            known = {self.lowered.inputs[at].buffer: each for at, each in pairs if each}
-            ranges, outputs = Ranges(self.listing.block, known), self.lowered.outputs
-            bounds = _Bounds(
-                any(ranges.of(view.buffer)[1] for view in self.listing.guards),
-                [ranges.of(x.buffer) if x.dtype.kind in "iu" else None for x in outputs],
-            )
-            if len(self._bounds) >= _MOST_BOUNDS:
-                self._bounds.clear()
-            self._bounds[key] = bounds
-        return bounds
 
 
 def _shaped(entries: Any, view: View) -> Any:

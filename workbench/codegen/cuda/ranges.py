@@ -4,20 +4,68 @@ They often show that no index can be out of range. A call then need not wait to 
 """
 
 from collections import defaultdict
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from workbench.codegen.cuda.listing import Listing
 from workbench.codegen.scalar import Scalar
 from workbench.codegen.statements import Assign, Block, Loop, Region, Statement, walk
 from workbench.codegen.views import Buffer
+from workbench.core.gpu import GpuArray
 
 Range = tuple[int, int]  # both ends included
+_MOST_REMEMBERED = 256
 
 
 def whole_range(dtype: np.dtype[Any]) -> Range:
     return (0, 1) if dtype.kind == "b" else (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
+
+
+class Bounds(NamedTuple):
+    may_fail: bool
+    of_outputs: list[Range | None]
+
+
+class Prover:
+    """Each batch of labels has its own range, so it remembers the widest that has proved safe."""
+
+    def __init__(self, listing: Listing) -> None:
+        inputs, outputs = listing.lowered.inputs, listing.lowered.outputs
+        is_needed = listing.guards or any(x.dtype.kind in "iu" for x in outputs)
+        self._listing = listing
+        self._integers = [at for at, x in enumerate(inputs) if is_needed and x.dtype.kind in "iu"]
+        self._proved: dict[tuple[Range, ...], Bounds] = {}
+        self._safe: tuple[Range, ...] = ()
+
+    def bounds_for(self, inputs: Sequence[Any]) -> Bounds:
+        given = tuple([_range_of(inputs[at]) for at in self._integers])
+        wider = tuple(map(_hull, zip(given, self._safe or given, strict=True)))
+        bounds = self._prove(wider)
+        if bounds.may_fail:
+            return self._prove(given)
+        self._safe = wider
+        return bounds
+
+    def _prove(self, given: tuple[Range, ...]) -> Bounds:
+        if (bounds := self._proved.get(given)) is None:
+            listing, lowered = self._listing, self._listing.lowered
+            buffers = [lowered.inputs[at].buffer for at in self._integers]
+            ranges = Ranges(listing.block, dict(zip(buffers, given, strict=True)))
+            if len(self._proved) >= _MOST_REMEMBERED:
+                self._proved.clear()
+            bounds = self._proved[given] = Bounds(
+                any(ranges.of(view.buffer)[1] for view in listing.guards),
+                [ranges.of(x.buffer) if x.dtype.kind in "iu" else None for x in lowered.outputs],
+            )
+        return bounds
+
+
+def _range_of(value: Any) -> Range:
+    if isinstance(value, GpuArray):
+        return value.owner.extent or whole_range(value.dtype)
+    return int(value), int(value)
 
 
 class Ranges:
@@ -61,7 +109,7 @@ class Ranges:
         return found if found and whole[0] <= found[0] and found[1] <= whole[1] else whole
 
 
-def _hull(ranges: list[Range]) -> Range:
+def _hull(ranges: Sequence[Range]) -> Range:
     return min(low for low, _high in ranges), max(high for _low, high in ranges)
 
 

@@ -162,8 +162,9 @@ class _ReductionPrinter(_NestPrinter):
         )
         with self._tiles():
             self._let("lane", f"threadIdx.x / {spacing} % {nest.lanes}")
+            if nest.parts > 1:
+                self._let("part", f"tile % {nest.parts}")
             self._let("i", f"tile / {nest.parts} * {columns} + threadIdx.x {column}")
-            self._let("part", f"tile % {nest.parts}")
             kept = self._coordinates("i", nest.kept)
             for each, total in totals.items():
                 out.do(f"{c_type(each.target.dtype)} {total} = {literal(each.identity)};")
