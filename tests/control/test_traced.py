@@ -378,6 +378,7 @@ def test_inference_passes_both_ways_through_bodies():
         lambda _x, y: wb.cond(True, lambda: y[:], lambda: -y),
         lambda x, y: wb.foreach(lambda _row, _state: (None, y), x, x)[1],
         lambda x, y: wb.while_loop(lambda s: s[0] < 2, lambda _s: (None, (y,)), (x,))[1][0],
+        lambda _x, y: wb.while_loop(lambda s: s[0] < 2, lambda s: (None, (s,)), (y,))[1][0],
     ],
 )
 def test_a_later_write_does_not_reach_a_result(handing_on):

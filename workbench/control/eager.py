@@ -166,7 +166,7 @@ def _no_steps(step: Callable[[Any], Any], states: Any, data: Any = None) -> tupl
             output, after = step(map_leaves(_own_copy, states))
             outputs = map_leaves(_no_rows, output)
     except Exception:  # a body need not make sense of a step that never happens
-        return None, states
+        return None, unshared(states)
     read = _read_from_before(start, leaves((output, after, data))) if state.recording else []
 
     def tied(leaf: Any) -> Any:
@@ -175,7 +175,7 @@ def _no_steps(step: Callable[[Any], Any], states: Any, data: Any = None) -> tupl
             NO_STEPS([as_array(leaf), *read]) if read and (inexact or type(leaf) is float) else leaf
         )
 
-    return map_leaves(tied, outputs), map_leaves(tied, states)
+    return map_leaves(tied, outputs), unshared(map_leaves(tied, states))
 
 
 @contextlib.contextmanager
