@@ -230,3 +230,27 @@ def test_other_ops_run_through_numpy_in_the_same_program():
         plain(compiled(lambda a: abs(np.fft.fft(a * 2)) + 1, a, allow=["fft", "absolute"])),
         abs(np.fft.fft(a * 2)) + 1,
     )
+
+
+def unrolled(w, xs):
+    h = xs[0]
+    for x in xs:
+        h = np.sort(np.tanh(h @ w + x))
+    return h.sum()
+
+
+def test_a_long_program_is_cut_into_functions():
+    def in_a_loop(w, xs):
+        return wb.foreach(lambda x, total: (None, total + unrolled(w * total, x)), xs, w[0, 0])[1]
+
+    rng = np.random.default_rng(0)
+    w, xs = rng.standard_normal((4, 4)) / 9, rng.standard_normal((3, 30, 2, 4))
+    both = wb.value_and_grad(in_a_loop)
+    assert_close(compiled(both, w, xs, allow=["argsort"]), both(w, xs), 1e-9)
+
+
+def test_a_long_program_that_often_needs_numpy_is_not_compiled(monkeypatch):
+    monkeypatch.setattr("workbench.codegen.cpu.executable._LONG_GRAPH", 200)
+    cached, args = wb.cached(unrolled), (np.eye(4), np.linspace(1, 0, 240).reshape(60, 4))
+    assert_close([cached(*args), cached(*args)], [unrolled(*args)] * 2)
+    assert "often need NumPy" in runners_of(cached)[0].why_not

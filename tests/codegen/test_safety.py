@@ -177,3 +177,18 @@ def test_native_false_never_loads_llvm_and_native_code_lets_python_exit():
             assert ("llvmlite" in sys.modules) == native
     """
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="relies on how Linux places mappings")
+def test_code_loads_when_free_addresses_are_far_apart():
+    script = """if 1:
+        import mmap, numpy as np, workbench as wb
+        kept = []
+        for n in range(12):
+            kept.append([mmap.mmap(-1, 4096) for _ in range(3000)])  # fill the gaps
+            with mmap.mmap(-1, 4096):  # and leave one, 3 GB from the next
+                kept.append(mmap.mmap(-1, 3 << 30, prot=0))
+            f = wb.cached(lambda x: np.tanh(x * n) + np.exp(x))
+            assert np.allclose(f(np.ones(9)), f(np.ones(9)))
+    """
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0

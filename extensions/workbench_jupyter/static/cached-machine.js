@@ -13,7 +13,8 @@ export function machineTab({ pieces, language, seconds, notices }, find) {
     ...notices.map((text) => note(text)),
     seconds > 0 &&
       note(
-        `One call spends ${duration(seconds)} in these, as timed on its first inputs. ` +
+        `One call spends ${duration(seconds)} in the rows that have a time, as measured on its ` +
+          "first inputs. " +
           `Open a row for its ${language} code.`,
       ),
     ...pieces.map((piece) => pieceRow(piece, language, slowest, find)),

@@ -12,11 +12,13 @@ from workbench.codegen.cpu import machine
 from workbench.codegen.cpu.listing import DECLINED, POLL, Listing
 from workbench.codegen.cpu.runtime import runtime
 from workbench.codegen.program import lower
+from workbench.codegen.scalar import Unsupported
 from workbench.codegen.statements import Callback, Reserve
 from workbench.codegen.views import Buffer, Shape, View
 from workbench.graph.ir import Graph
 
 _WORK_WORTH_THE_GIL = 200_000  # getting it back from a busy thread takes milliseconds
+_LONG_GRAPH, _MOST_CALLBACKS = 10_000, 0.02
 new_array: Any = np.ndarray  # of all ways to make one, the only one that takes strides
 
 
@@ -40,6 +42,15 @@ def _array_at(view: View) -> Callable[[int], Any]:
     return lambda at: np.ndarray(
         view.shape, view.dtype, memory.from_address(at - before), before, strides
     )
+
+
+def _require_it_pays(graph: Graph) -> None:
+    """Compiling a long unrolled loop takes seconds, and gains little if it often calls NumPy."""
+    if len(graph.nodes) > _LONG_GRAPH:
+        start = Graph(graph.inputs, graph.nodes[: _LONG_GRAPH // 10], [])
+        block = lower(start, [None] * len(graph.inputs)).block
+        if sum(type(each) is Callback for each in block) > _MOST_CALLBACKS * len(start.nodes):
+            raise Unsupported("they are many, and often need NumPy. wb.foreach would be quicker")
 
 
 class Workspace:
@@ -96,6 +107,7 @@ class Executable:
         keeps_memory: bool,
         is_timed: bool = False,
     ) -> None:
+        _require_it_pays(graph)
         target, shared = machine.host(), runtime()
         self.lowered = lowered = lower(graph, strides)
         self.listing = listing = Listing(lowered, target, is_timed)

@@ -132,6 +132,9 @@ class Listing:
     # Statements. Each returns the work that it does.
 
     def _block(self, block: Block) -> float:
+        if len(block) > _MOST_INLINED:
+            size = max(_MOST_INLINED // 2, -(-len(block) // _MOST_INLINED))
+            return sum(self._part(block[at : at + size]) for at in range(0, len(block), size))
         work = 0.0
         for statement in block:
             if type(statement) is Loop:
@@ -144,6 +147,19 @@ class Listing:
                 self._reserve(statement)
             else:
                 work += self._piece(statement)
+        return work
+
+    def _part(self, block: Block) -> float:
+        """As a function of its own, since LLVM takes far more than linear time over a long one."""
+        outer = self._out, self._counters
+        self._out, self._counters = Writer(), {}
+        work, parameters = self._block(block), "ptr %workspace, ptr %arguments, ptr %fuel"
+        self._out.do("ret i64 0")
+        name = self._module.define(
+            f"part{len(self._module.definitions)}", "i64", parameters, self._out
+        )
+        self._out, self._counters = outer
+        self._leave_unless_done(self._out.fresh(f"call i64 {name}({parameters})"))
         return work
 
     def _piece(self, statement: Statement) -> float:
@@ -229,7 +245,9 @@ class Listing:
         out.begin(stay)
 
     def _request(self, number: int) -> None:
-        status = self._out.fresh(f"call i64 @serve(ptr %workspace, i64 {number})")
+        self._leave_unless_done(self._out.fresh(f"call i64 @serve(ptr %workspace, i64 {number})"))
+
+    def _leave_unless_done(self, status: str) -> None:
         self._leave_if(self._out.fresh(f"icmp ne i64 {status}, 0"), status)
 
     def _reserve(self, reserve: Reserve) -> None:

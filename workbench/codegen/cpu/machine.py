@@ -60,7 +60,8 @@ def host() -> Target:
 
 @functools.cache
 def _linker() -> Any:
-    return llvm.create_lljit_compiler()
+    # The older linker may put a module's code and constants more than 2 GB apart, and then aborts.
+    return llvm.create_lljit_compiler(use_jit_link=True)
 
 
 _next_number = itertools.count().__next__

@@ -87,7 +87,7 @@ def _why_numpy(node: GraphNode) -> str:
         return "its body has a mark, or an op that needs Python"
     if node.primitive.is_impure:
         return "it needs Python"
-    return "machine code takes only fixed shapes of float32, float64, integers and booleans"
+    return "generated code takes no sparse, complex or float16 arrays, nor empty or varying shapes"
 
 
 def _sizes(shape: tuple[int, ...]) -> str:
