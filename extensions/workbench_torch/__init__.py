@@ -6,9 +6,7 @@
 try:
     import torch  # noqa: F401
 except ImportError as error:
-    raise ImportError(
-        'wb.torch needs PyTorch. Install it with `pip install "autograd-workbench[torch]"`.'
-    ) from error
+    raise ImportError("wb.torch needs PyTorch. Install it with `pip install torch`.") from error
 
 from workbench_torch.names import Bridge
 

@@ -17,7 +17,7 @@ from random_programs import START, programs, run
 from traps import TRAPS
 
 import workbench as wb
-from workbench.codegen.cuda import listing, nests, regions
+from workbench.codegen.cuda import nests, regions
 from workbench.codegen.statements import Loop
 from workbench.core.gpu import GpuArray
 from workbench.core.gpu.runtime import modules
@@ -187,7 +187,7 @@ def test_regions_of_any_shape_and_layout(gpu, seed, monkeypatch):
 
 @pytest.mark.parametrize("seed", range(15))
 def test_products_of_any_shape_and_layout(gpu, seed, monkeypatch):
-    monkeypatch.setattr(listing, "MATMUL_FROM", 1 if seed % 3 == 2 else 1 << 30)
+    monkeypatch.setattr("workbench.codegen.products.CUBLAS_FROM", 1 if seed % 3 == 2 else 1 << 30)
     rng = np.random.default_rng(seed)
     m, k, n = rng.choice([1, 2, 3, 7, 16, 25, 64, 131], 3).tolist()
     k, dtype = k * (97 if seed % 4 == 0 else 1), rng.choice(["f4", "f8"])

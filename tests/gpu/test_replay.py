@@ -14,7 +14,7 @@ from numeric import plain
 
 import workbench as wb
 from workbench.cached.op import MOST_SIGNATURES
-from workbench.codegen.cuda import compiler, executable, listing, nests, ranges, streams
+from workbench.codegen.cuda import compiler, executable, nests, ranges, streams
 from workbench.core.gpu.runtime import modules
 from workbench.inspect.traced.machine import machine_report
 from workbench.inspect.traced.parts import parts_of_entry
@@ -55,7 +55,7 @@ def test_a_static_call_is_one_graph_with_no_copy_or_wait(machine, monkeypatch):
 
 
 def test_graphs_are_captured_between_large_products(gpu, monkeypatch):
-    monkeypatch.setattr(listing, "MATMUL_FROM", 100)
+    monkeypatch.setattr("workbench.codegen.products.CUBLAS_FROM", 100)
 
     def chain(x):
         return np.exp(np.tanh(np.sin(x) @ x.T) @ x)

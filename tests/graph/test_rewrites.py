@@ -102,3 +102,8 @@ def test_printing_and_checking():
     ]
     with pytest.raises(wb.GraphError, match=r"node 0 \(multiply\).*not yet computed"):
         dataclasses.replace(graph, nodes=graph.nodes[::-1]).check()
+
+
+def test_nans_of_either_sign_are_kept_apart():
+    plan = plan_of(lambda x: np.stack([np.copysign(x, np.nan), np.copysign(x, -np.nan)]))
+    assert [node.op for node in plan.graph.nodes] == ["copysign", "copysign", "stack"]

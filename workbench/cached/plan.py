@@ -20,6 +20,7 @@ from workbench.core.indexing import GETITEM, IN_PLACE
 from workbench.core.op import OPS, Kind, Value
 from workbench.graph.ir import Graph, GraphNode, Slot, Spec, Symbol
 from workbench.graph.rewriting import optimize
+from workbench.graph.rules import exact_text
 
 # On scalars, operators are ten times faster than ufuncs.
 _OPERATORS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/"}
@@ -205,7 +206,9 @@ class _Writer:
         if not (self._on_host and isinstance(symbol.constant, (int, float, np.floating))):
             return self._name(symbol)
         with np.errstate(over="ignore"):
-            return self._global(np.array(symbol.constant, dtype), (repr(symbol.constant), dtype))
+            return self._global(
+                np.array(symbol.constant, dtype), (exact_text(symbol.constant), dtype)
+            )
 
     def _parameter(self, value: Any, node: GraphNode) -> str:
         if len(node.inputs) == node.arity:

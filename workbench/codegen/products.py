@@ -17,6 +17,7 @@ from workbench.codegen.views import View
 from workbench.ops.contraction_einsum import spelled_out
 
 BLAS_FROM = 1 << 30  # multiplications
+CUBLAS_FROM = 1 << 22  # CuPy's product is faster than ours, but ends a CUDA graph
 # A product of fewer rows cannot keep a core busy, so those of all a loop's steps are made as one.
 FEW_ROWS = 16
 _MOST_HOISTED_BYTES = 1 << 23  # unless the steps' rows are about as large themselves
@@ -90,6 +91,10 @@ def _is_ones(x: Tensor) -> bool:
 
 
 def multiply_into(target: Tensor, a: Tensor, b: Tensor, accumulates: bool) -> None:
+    if target.builder.device != "cpu" and target.size * a.shape[-1] >= CUBLAS_FROM:
+        a, b = (x.broadcast_to((*target.shape[:-2], *x.shape[-2:])) for x in (a, b))
+        target.builder.add(Product(target.view, a.view, b.view, accumulates))  # in any layout
+        return
     if target.size * a.shape[-1] >= BLAS_FROM:
         result = target.empty(target.shape) if accumulates else target
         views = [a.view, b.view], [result.view]

@@ -143,6 +143,13 @@ def already_masked(node: GraphNode, context: Context) -> Replacement:
     return node.inputs[:1] if from_loop or twice else None
 
 
+def exact_text(number: Any) -> str:
+    """Unlike `repr`, it tells the sign of a NaN."""
+    return (
+        f"{number!r}{'-' * (isinstance(number, float | np.floating) and bool(np.signbit(number)))}"
+    )
+
+
 def _comparable(value: Any) -> Any:
     # By text, because 1, 1.0 and True are equal, and so are 0.0 and -0.0.
     simple = isinstance(value, (int, float, complex, str, slice, np.generic, np.dtype))
@@ -154,7 +161,7 @@ def common_subexpression(node: GraphNode, context: Context) -> Replacement:
     if node.primitive.is_impure:
         return None
     inputs = [
-        repr(symbol.constant) + str(symbol.spec)
+        (exact_text(symbol.constant), symbol.spec)
         if isinstance(symbol.constant, (int, float, complex, np.generic))
         else symbol
         for symbol in node.inputs

@@ -13,6 +13,7 @@ from workbench.codegen.cpu.expressions import cost_of
 from workbench.codegen.cpu.lanes import next_power_of_two
 from workbench.codegen.cpu.machine import Target
 from workbench.codegen.cpu.vector_math import FUNCTIONS
+from workbench.codegen.nesting import coalesced, views_in_memory
 from workbench.codegen.scalar import as_scalar
 from workbench.codegen.statements import Assign, Region, Statement
 from workbench.codegen.views import Buffer, Shape, View
@@ -148,22 +149,8 @@ def _share_out(nest: Nest, reductions: list[Assign]) -> None:
 
 
 def _arranged(region: Region, target: Target) -> Nest:
-    views = [*region.targets, *region.sources]
-    views = list(dict.fromkeys([*views, *[view.lookup for view in views if view.lookup]]))
-    scattered = [view.lookup for view in region.targets if view.lookup]
-    axes = list(range(len(region.shape)))
-    if not scattered:  # of repeated writes, the last must win
-        full = [view for view in views if all(view.strides)] or views
-        axes.sort(key=lambda axis: -sum([abs(view.strides[axis]) for view in full]))
-
-    # A loop is its size, and each view's stride. Two join if every view runs on across them.
-    loops: list[tuple[int, list[int]]] = []
-    for axis in axes:
-        size, strides = region.shape[axis], [view.strides[axis] for view in views]
-        if loops and loops[-1][1] == [stride * size for stride in strides]:
-            size *= loops.pop()[0]
-        loops.append((size, strides))
-
+    views = views_in_memory(region)
+    loops, scattered = coalesced(region, views), [x.lookup for x in region.targets if x.lookup]
     dtypes = {part.dtype for each in region.assigns for part in each.value.parts()}
     widest = max([x.itemsize for x in dtypes if x.kind == "f"] or [x.itemsize for x in dtypes])
     width = target.vector_bytes // max(widest, 2)

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from workbench.codegen import products
 from workbench.codegen.arena import Arena
 from workbench.codegen.builder import load
 from workbench.codegen.cuda import nests
@@ -36,7 +37,6 @@ PRELUDE = """\
 typedef signed char i8; typedef short i16; typedef int i32; typedef long long i64;
 typedef unsigned char u8; typedef unsigned short u16; typedef unsigned u32;
 typedef unsigned long long u64;"""
-MATMUL_FROM = 1 << 22  # multiplications. CuPy's product is faster, but ends a CUDA graph.
 _MOST_IN_ONE_KERNEL = 100  # statements of a loop, which bounds the time to compile it
 _HEADER_ALIGNMENT = 256
 
@@ -145,7 +145,7 @@ def _slot_filler(count: int) -> tuple[str, str]:
 
 
 def _product(product: Product) -> Statement:
-    if product.target.size * product.a.shape[-1] < MATMUL_FROM:
+    if product.target.size * product.a.shape[-1] < products.CUBLAS_FROM:
         return nests.nest_of_product(product)
     function = _add_product if product.accumulates else _store_product
     call = Callback(function, [product.a, product.b], [product.target], "cuBLAS has this product")

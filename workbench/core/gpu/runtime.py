@@ -21,7 +21,7 @@ class _Modules:
         except ImportError as error:
             raise DeviceError(
                 "A GPU needs CuPy, which cannot be imported. Install the build for your driver "
-                'with `pip install "autograd-workbench[cuda13]"` or `[cuda12]`, or use '
+                'with `pip install "cupy-cuda13x[ctk]"` or "cupy-cuda12x[ctk]", or use '
                 'device="cpu".'
             ) from error
 
