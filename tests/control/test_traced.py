@@ -392,3 +392,45 @@ def test_a_later_write_does_not_reach_a_result(handing_on):
     assert f(x) == 99
     for value, gradient in (wb.value_and_grad(f)(x), cached(x), cached(x)):
         assert (value, *gradient.tolist()) == (99, 33, 33)
+
+
+def behind_a_product(x):
+    """NaN at a negative entry, and through an op at which masks end."""
+    return np.sqrt(x) @ np.eye(2)
+
+
+def skipping_branch(x, y):
+    return wb.cond(x[0] > 0, lambda: y.sum(), lambda: x.sum())
+
+
+def skipping_loop(x, y):
+    return wb.foreach(lambda row, s: (None, (s[0] + row, s[1] * 2)), x, (x[0] * 0, y))[1][0]
+
+
+def skipping_state(x, _y):
+    """Each step prepares a state that the next one reads only if it is valid."""
+
+    def step(row, states):
+        total, prepared = states
+        total = total + wb.cond(prepared[0] > 0, lambda: prepared.sum(), lambda: row)
+        return None, (total, behind_a_product(x))
+
+    return wb.foreach(step, x, (x[0] * 0, -np.ones(2)))[1][0]
+
+
+@pytest.mark.parametrize("native", [True, False])
+@pytest.mark.parametrize("f", [skipping_branch, skipping_loop, skipping_state])
+def test_what_is_skipped_sends_no_nan_through_a_product(f, native):
+    def through(g):
+        return lambda x: g(x, behind_a_product(x))
+
+    part, whole = wb.cached(f, native=native), wb.cached(through(f), native=native)
+    gradients = [
+        wb.cached(wb.grad(through(f)), native=native),
+        wb.grad(whole),
+        wb.grad(through(part)),
+    ]
+    for x in np.array([[-1.0, 2.0], [4.0, 1.0], [-1.0, 2.0], [-3.0, 1.0]]):
+        expected = [1, 1] if x[0] < 0 else wb.grad(through(f))(x)
+        for gradient in gradients:
+            assert_allclose(gradient(x), expected)

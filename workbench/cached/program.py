@@ -200,7 +200,13 @@ class Program:
         """Put a call on the tape as one node. `tracked` lists the outputs that have a gradient."""
         recording = state.recording
         assert recording is not None
-        saved.wanted = tuple([0 if p is None else 1 + p.op.carries_mask for p in parents])
+        skips = self.op.may_skip
+        saved.wanted = tuple(
+            [
+                0 if p is None else 1 + bool(p.op.carries_mask or (skips and p.parents))
+                for p in parents
+            ]
+        )
         nbytes = saved.nbytes + sum([each.nbytes for each in (*saved.inputs, *outputs)])
         args = (*saved.inputs, saved, tracked)
         arrays = [Array.wrap(each) for each in outputs]
@@ -218,7 +224,7 @@ class Program:
         """A raw share, `Selected` share or None for each input."""
         saved.heads = heads
         if self._is_dynamic:
-            return pull_back(self.replayer(saved), saved.inputs, heads, wanted)
+            return pull_back(self.replayer(saved), saved.inputs, heads, wanted, self.op.may_skip)
         key = (wanted, *heads, *[type(head) is Selected for head in heads.values()])
         known = self.backwards.get(key)
         if known is None:
@@ -293,7 +299,7 @@ class Program:
             traced_heads = dict(
                 zip(heads, shares_from(given, layout_of_shares(heads.values())), strict=True)
             )
-            shares = pull_back(forward, inputs, traced_heads, wanted)
+            shares = pull_back(forward, inputs, traced_heads, wanted, self.op.may_skip)
             results = flattened(dict(enumerate(shares)))
             whole = trace.graph(results, f"{self.graph.name}.backward")
             # What the rules read from the replay, the forward plan will save from now on.
@@ -417,7 +423,7 @@ class CachedCall(Op):
         super().__init__(
             "cached", forward, joint=rule, kind=Kind.SUBGRAPH, formulas=formulas, listed=False
         )
-        self.program = program
+        self.program, self.may_skip = program, any(node.bodies for node in program.graph.nodes)
 
     @cached_property
     def has_loops(self) -> bool:

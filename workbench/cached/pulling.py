@@ -72,8 +72,12 @@ def pull_back(
     inputs: Sequence[Value],
     heads: Heads,
     wanted: Wanted,
+    doubts_heads: bool = False,
 ) -> list[Any]:
-    """Record `forward` and run the engine on it. The inputs and heads are raw, or all tracked."""
+    """Record `forward` and run the engine on it. The inputs and heads are raw, or all tracked.
+
+    With `doubts_heads` an empty mask means no gradient, as it may for a state that a branch skips.
+    """
     tracked = are_tracked(heads)
     recording = (tracked and state.recording) or Recording(private=True)
     start = next_order()
@@ -93,7 +97,9 @@ def pull_back(
             ends.append(array._node if want else None)
         seeds = seeds_for(forward(arrays), heads)
         inner = {end for end in ends if end is not None and end.parents}
-        engine = _UpToTheInputs(seeds, oldest=start, wanted=inner, tracked=tracked)
+        engine = _UpToTheInputs(
+            seeds, oldest=start, wanted=inner, tracked=tracked, doubts_seeds=doubts_heads
+        )
         engine.run()
     shares = []
     for end, want in zip(ends, wanted, strict=True):

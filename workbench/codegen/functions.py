@@ -107,6 +107,8 @@ def _total(ufunc: Any) -> Any:
 def _extreme(ufunc: Any, dtype: Any = None) -> Any:
     def reduce(x: Tensor, axis: Any = None, _out: None = None, keepdims: bool = False) -> Tensor:
         x = x.astype(dtype or x.dtype, copy=False)
+        if isinstance(x.view.buffer.constant, np.generic) and axis in (None, tuple(range(x.ndim))):
+            return x.lift(x.view.buffer.constant).reshape((1,) * x.ndim * keepdims)
         if x.dtype.kind in "iu":
             limits: Any = np.iinfo(x.dtype).min, np.iinfo(x.dtype).max
         else:

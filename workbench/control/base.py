@@ -78,6 +78,7 @@ class ControlOp(Op):
             joint=_rule,
             kind=Kind.SUBGRAPH,
             formulas=("{g} sent back through its body",),
+            may_skip=True,
             listed=False,
         )
         UNLISTED[name].remove(self._on_tape)

@@ -13,7 +13,8 @@ from workbench.core.indexing import IN_PLACE
 from workbench.core.memory import MARKED
 from workbench.core.modes import active_traces, attached_hooks, state
 from workbench.core.node import Leaf, Node
-from workbench.core.op import Kind, Value
+from workbench.core.op import Kind, Op, Value
+from workbench.core.presence import Doubts, presence_of
 from workbench.core.shadows import EXITS, note_exit
 from workbench.core.shares import OutputShare, Passed, Scattered, Selected
 from workbench.core.sums import GradientSum, fit, fit_mask, keep, needs_mask, spread
@@ -42,6 +43,7 @@ class BackwardPass:
         free: bool = False,
         tracked: bool = False,
         observer: Callable[[Node, Any, Value], None] | None = None,
+        doubts_seeds: bool = False,
     ) -> None:
         self.oldest = oldest  # nodes before this cannot lead to anything that is wanted
         self.wanted = wanted  # inner nodes whose gradient is asked for
@@ -54,7 +56,10 @@ class BackwardPass:
         self.kept: dict[Node, Value] = {}  # final gradients of held, marked and wanted nodes
         self._seeds = seeds
         self._check_from = Step.latest_end
+        self._doubts = Doubts()
         for head, seed in seeds:
+            if doubts_seeds:
+                self._doubts.note(head, presence_of(seed), head not in self.pending)
             if type(seed) in _DENSE and head not in self.pending and not (tracked or observer):
                 self._enqueue(head, seed)
             else:
@@ -79,7 +84,7 @@ class BackwardPass:
         pending, queue, kept, oldest, free = (
             self.pending, self.queue, self.kept, self.oldest, self.free,
         )  # fmt: skip
-        check_from = self._check_from
+        check_from, doubts = self._check_from, self._doubts
         watched = active_traces or attached_hooks
         simple = limit < 0 and not (self.tracked or self.observer or self.wanted or watched)
         following = None  # the node made just before this one must come next, and skips the queue
@@ -101,7 +106,7 @@ class BackwardPass:
                 raise _freed(node)
             rules = node.op.rules
 
-            if simple and type(g) in _DENSE:
+            if simple and type(g) in _DENSE and not doubts and (rules or not node.op.may_skip):
                 # The common case, which is `_visit` with nothing to decide.
                 if node.holder is not None:
                     kept[node] = g
@@ -160,7 +165,7 @@ class BackwardPass:
         if type(total) is not dict and (node.holder is not None or node in self.wanted):
             self.kept[node] = total.frozen() if type(total) is GradientSum and op in IN_PLACE else g
 
-        parents = node.parents
+        parents, presence = node.parents, self._doubts.pop(node, None)
         wanted = [parent is not None and parent.order >= self.oldest for parent in parents]
         if not any(wanted):
             return
@@ -182,9 +187,22 @@ class BackwardPass:
         for position, parent in enumerate(parents):
             share, share_mask = shares[position], masks[position]
             if parent is not None and share is not None and wanted[position]:
+                if presence is not None or op.may_skip or self._doubts:
+                    share_mask = self._pass_on_doubt(op, parent, share, share_mask, presence)
                 if share_mask is not None and not op.linear and type(share) is not Selected:
                     share = keep(share, share_mask)
                 self._route(parent, share, share_mask, total)
+
+    def _pass_on_doubt(self, op: Op, parent: Node, share: Any, mask: Any, presence: Value) -> Any:
+        """Returns the share's mask, which the flag provides where the op has ended one."""
+        flag = presence_of(share) if op.may_skip and parent.parents else None
+        if presence is not None:
+            flag = presence if flag is None else flag & presence
+            values = share.g if type(share) is Selected else share
+            if op.kind in (Kind.OTHER, Kind.SUBGRAPH) and hasattr(values, "shape"):
+                mask = np.broadcast_to(presence, values.shape)
+        self._doubts.note(parent, flag, parent not in self.pending)
+        return mask
 
     def _route(self, parent: Node, share: Any, mask: Any, total: Any) -> None:
         """Deliver any kind of share. `total` is the gradient that it was computed from."""

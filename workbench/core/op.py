@@ -58,6 +58,7 @@ class Op:
         "joint",
         "kind",
         "linear",
+        "may_skip",
         "name",
         "reads",
         "reads_result",
@@ -81,6 +82,7 @@ class Op:
         linear: bool = False,
         view: Literal["writable", "read-only", "part"] | None = None,
         is_impure: bool = False,
+        may_skip: bool = False,
         listed: bool = True,
     ) -> None:
         self.name = name
@@ -93,6 +95,7 @@ class Op:
         self.linear = linear or kind is Kind.MOVEMENT  # its rules turn zeros into exact zeros
         self.view = view  # set if its result may share memory with its operand, or a part of it
         self.is_impure = is_impure  # a graph never merges, folds or repeats it
+        self.may_skip = may_skip  # an empty mask from its rule means no gradient: see `presence`
         self.carries_mask = kind is not Kind.OTHER
 
         kept = [_kept_parameters(rule) for rule in ((joint,) if joint else rules)]
