@@ -16,7 +16,7 @@ import numpy as np
 
 from benchmarks import peers
 from benchmarks.timing import best_seconds, in_own_process, print_row
-from benchmarks.workloads import COMPILED, chain
+from benchmarks.workloads import COMPILED, pendulum
 
 ROUNDS = 3
 COMPILERS = {
@@ -33,7 +33,7 @@ class Figures(NamedTuple):
 
 
 def measure(compiler: str, names: Sequence[str]) -> dict[str, Figures]:
-    warm_up = COMPILERS[compiler](chain(3, 2))  # imports are not counted, for any of them
+    warm_up = COMPILERS[compiler](pendulum(2, 1))  # imports are not counted, for any of them
     warm_up(), warm_up()
     results = {}
     for name in names:

@@ -123,6 +123,7 @@ def _transposition(region: Region, target: Target) -> Nest | None:
     width = min(
         target.vector_bytes // views[0].dtype.itemsize, next_power_of_two(min(shape[-2:]) + 1) // 2
     )
+    width = width if assign.target.size > 1 << 15 else min(width, 8)  # which is less code
     if width < 2:
         return None
     tiles = math.prod(shape[:-2]) * math.ceil(shape[-2] / width) * math.ceil(shape[-1] / width)
@@ -185,9 +186,8 @@ def _vectors_at_once(region: Region, vectors: int, target: Target) -> int:
     """Each step of `exp`, or of a reduction, waits for the last. More vectors fill those gaps."""
     calls = function_count(region)
     most = 1 if not calls else 2 if calls <= MOST_INLINED else target.registers // 8
-    if len(region.assigns) < 8 and any(
-        x.identity is not None and 0 in x.target.strides[-1:] for x in region.assigns
-    ):
+    reduces = any(x.identity is not None and 0 in x.target.strides[-1:] for x in region.assigns)
+    if reduces and len(region.assigns) < 8 and vectors >= 64:
         most = 2
     return max([x for x in (2, 4) if x <= most and vectors >= 8 * x], default=1)
 

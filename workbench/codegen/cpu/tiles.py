@@ -9,6 +9,7 @@ from workbench.codegen.cpu.machine import Target
 from workbench.codegen.cpu.nests import task_count
 from workbench.codegen.cpu.writer import Number, Typed, Writer
 from workbench.codegen.statements import Product
+from workbench.codegen.views import View
 
 _IN_FLIGHT = 8  # multiply-adds that a core can work on at once, if none needs another's result
 _CACHED_BYTES = 1 << 18
@@ -32,7 +33,7 @@ class Tiling:
         self._width = min(target.vector_bytes // self._dtype.itemsize, next_power_of_two(along))
         self.work = 2 * product.target.size * self._inner / along * math.ceil(along / self._width)
         # Small products get small tiles, which are quicker to compile.
-        sums = target.registers * 3 // 4 if self.work > 10_000 else target.registers // 2
+        sums = target.registers * 3 // 4 if self.work > 500_000 else target.registers // 2
         if self._by_dots:
             self._tile_columns = _evenly(self._columns, 8 if self._rows == 1 else 4)
             self._tile_rows = _evenly(self._rows, min(sums // self._tile_columns, 8))
@@ -60,35 +61,37 @@ class Tiling:
         order = [last + 1, last] if is_small else [last, last + 1]
         found = out.unravel(number, sizes, [*order, *reversed(range(last))])
         places = [found.get(axis, 0) for axis in range(len(sizes))]
-        row, column = places[-2:]
-        moved = []
-        steps = [
-            (self._tile_rows, self._tile_columns),
-            (self._tile_rows, 0),
-            (0, self._tile_columns),
-        ]
-        for view, pointer, step in zip(
-            (product.target, product.a, product.b), pointers, steps, strict=True
-        ):
-            for place, stride, count in zip(
-                places, view.strides, (*[1] * last, *step), strict=True
-            ):
-                pointer = out.advance(pointer, place, stride * count * size)
-            moved.append(pointer)
-        c, a, b = moved
-        tile = functools.partial(self._dots if self._by_dots else self._scaled_rows, c, a, b)
-        self._at_edge(
-            row,
-            self._rows,
-            self._tile_rows,
-            lambda rows: self._at_edge(
-                column, self._columns, self._tile_columns, functools.partial(tile, rows)
-            ),
-        )
+        row = self._start(places[-2], self._rows, self._tile_rows)
+        column = self._start(places[-1], self._columns, self._tile_columns)
+
+        def moved(pointer: str, view: View, *within: Number) -> str:
+            for place, stride in zip((*places[:last], *within), view.strides, strict=True):
+                pointer = out.advance(pointer, place, stride * size)
+            return pointer
+
+        c = moved(pointers[0], product.target, row, column)
+        a, b = moved(pointers[1], product.a, row, 0), moved(pointers[2], product.b, 0, column)
+        tile = self._dots if self._by_dots else self._scaled_rows
+
+        def with_rows(rows: int) -> None:
+            write = functools.partial(tile, c, a, b, rows)
+            self._at_edge(places[-1], self._columns, self._tile_columns, write)
+
+        self._at_edge(places[-2], self._rows, self._tile_rows, with_rows)
+
+    def _overlaps(self, total: int, size: int) -> bool:
+        """Whether the last tile goes over a little of the one before, and so needs no own code."""
+        return not self._product.accumulates and 0 < -total % size <= total // 8
+
+    def _start(self, place: Number, total: int, size: int) -> Number:
+        start = self._out.arithmetic("mul", place, size)
+        if self._overlaps(total, size):
+            return self._out.value(f"call i64 @llvm.smin(i64 {start}, i64 {total - size})")
+        return start
 
     def _at_edge(self, place: Number, total: int, size: int, write: Callable[[int], None]) -> None:
         """The last tile along an axis may be smaller."""
-        if total % size:
+        if total % size and not self._overlaps(total, size):
             is_last = self._out.value(f"icmp eq i64 {place}, {total // size}")
             self._out.choose(is_last, lambda: write(total % size), lambda: write(size))
         else:

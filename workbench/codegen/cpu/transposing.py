@@ -39,6 +39,8 @@ def write_transposition(nest: Nest, out: Writer, pointers: list[str], task: Numb
                 for one, other in zip(rows[:half], rows[half:], strict=True)
                 for first in (0, half)
             ]
+            if dtype.kind == "f":  # or LLVM spends milliseconds trying to merge the rounds
+                rows = [out.value(f"call {kind} @llvm.arithmetic.fence({kind} {x})") for x in rows]
         for at, row in enumerate(rows):
             lanes.store(row, out.advance(to, at, to_strides[-2] * dtype.itemsize), dtype, 1)
 
