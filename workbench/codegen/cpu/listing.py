@@ -282,7 +282,7 @@ class Listing:
                 if loop.is_reversed
                 else taken
             )
-            self._counters[loop.counter.buffer] = step
+            self._counters[loop.counter.buffer] = out.opaque(step)
             out.do(f"store i64 {step}, ptr {counter}")
             go_on_if(out.fresh(f"icmp slt i64 {taken}, {count}"))
             work = 10 + self._block(loop.test)

@@ -47,6 +47,11 @@ class Writer:
             self.value(f"getelementptr i8, ptr {pointer}, i64 {distance}") if distance else pointer
         )
 
+    def opaque(self, index: str) -> str:
+        """A loop's index, with its growth hidden. LLVM would otherwise spend a quarter of its time
+        searching for cheaper ways to form addresses, and find none that matter."""
+        return self.fresh(f'call i64 asm "", "=r,0"(i64 {index}) nounwind memory(none)')
+
     def label(self, purpose: str) -> str:
         self._count += 1
         return f"{purpose}{self._count}"
@@ -105,7 +110,7 @@ class Writer:
         (_, index), *values = [
             (kind, self.fresh(f"phi {kind} [{x}, %{before}]")) for kind, x in entering
         ]
-        results = list(body(index, values) or ())
+        results = list(body(self.opaque(index), values) or ())
         following = self.fresh(f"add nsw i64 {index}, {step}")
         for at, (_kind, value) in enumerate([("i64", following), *results], first):
             self.lines[at] += f", [{value}, %{self.block}]"
