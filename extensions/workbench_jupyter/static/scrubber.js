@@ -103,7 +103,9 @@ export class Scrubber {
   /** @param {Loop} loop As a scene from the kernel has it. */
   isPast({ context, current }) {
     const overtaken = this.#overtaken.delete(current);
-    return overtaken && context === this.loop.context && current !== this.wanted;
+    // A redraw for another cause, such as a diagnosis, must not flash an earlier iteration either.
+    const isAhead = this.#pending > 0 && this.loop.current === this.wanted;
+    return (isAhead || (overtaken && context === this.loop.context)) && current !== this.wanted;
   }
 
   pause() {
