@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import torch
 
+from workbench.core.operator_names import ARITHMETIC
 from workbench.core.trees import leaves
 
-_OPERATORS = "add sub mul div truediv floordiv mod pow and or xor lshift rshift matmul"
-_WRITING_METHODS = {"__setitem__", *(f"__i{name}__" for name in _OPERATORS.split())}
+_WRITING_METHODS = {"__setitem__", "__idiv__", *(f"__i{name}__" for name in ARITHMETIC)}
 # Torch updates these without declaring it, or even counting it in the tensor's version.
 _STATISTICS = ("running_mean", "running_var")
 

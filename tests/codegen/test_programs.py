@@ -100,11 +100,11 @@ STEPS = [
 ]
 
 
-@pytest.mark.parametrize("seed", range(25))
-def test_regions_of_any_shape_and_layout(target, seed):
+def random_regions(seed, stretch):
+    """A program and its inputs. For every third seed, one axis is `stretch` times as long."""
     rng = np.random.default_rng(seed)
     shape = rng.choice([1, 2, 3, 5, 8, 17, 32, 67], rng.integers(1, 4)).tolist()
-    shape[rng.integers(len(shape))] *= 41 if seed % 3 == 0 else 1  # enough for several threads
+    shape[rng.integers(len(shape))] *= stretch if seed % 3 == 0 else 1
     inputs = [laid_out(rng, shape, rng.choice(["f4", "f8", "i4", "f4"])) for _ in range(2)]
     choices = rng.integers(100, size=(8, 3)).tolist()
 
@@ -115,6 +115,12 @@ def test_regions_of_any_shape_and_layout(target, seed):
             values.append(STEPS[step % len(STEPS)](*pair, rng))
         return [values[-1], values[-3], *[x.sum(some_axes(rng, x)) for x in values[2::3]]]
 
+    return program, inputs
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_regions_of_any_shape_and_layout(target, seed):
+    program, inputs = random_regions(seed, stretch=41)  # enough for several threads
     assert_close(compiled(program, *inputs), program(*inputs), 2e-4)
 
 

@@ -9,7 +9,7 @@ from codegen import test_loops
 from codegen.natively import assert_close
 from codegen.on_gpus import executable_of, launched, on
 from codegen.test_accuracy import UFUNCS, special_values
-from codegen.test_programs import INDICES, STEPS, laid_out, some_axes
+from codegen.test_programs import INDICES, laid_out, random_regions
 from hypothesis import HealthCheck, given, settings
 from numeric import plain, scalar_loss
 from numpy.testing import assert_allclose, assert_array_equal
@@ -169,19 +169,7 @@ def test_regions_of_any_shape_and_layout(gpu, seed, monkeypatch):
         monkeypatch.setattr(regions, "WIDE_FROM", 0)
         monkeypatch.setattr(nests, "LARGE", 100)
         monkeypatch.setattr(nests, "MOST_BLOCKS", 3)
-    rng = np.random.default_rng(seed)
-    shape = rng.choice([1, 2, 3, 5, 8, 17, 32, 67], rng.integers(1, 4)).tolist()
-    shape[rng.integers(len(shape))] *= 23 if seed % 3 == 0 else 1
-    inputs = [laid_out(rng, shape, rng.choice(["f4", "f8", "i4", "f4"])) for _ in range(2)]
-    choices = rng.integers(100, size=(8, 3)).tolist()
-
-    def program(*values):
-        values, rng = list(values), np.random.default_rng(seed)
-        for step, x, y in choices:
-            pair = values[x % len(values)], values[y % len(values)]
-            values.append(STEPS[step % len(STEPS)](*pair, rng))
-        return [values[-1], values[-3], *[x.sum(some_axes(rng, x)) for x in values[2::3]]]
-
+    program, inputs = random_regions(seed, stretch=23)
     assert_close(launched(gpu, program, *inputs), program(*inputs), 2e-4)
 
 

@@ -53,6 +53,7 @@ class SegmentRunner:
         self.why_not: str | None = None
         self.declined = 0
         self._preview: Any = None
+        self._timings: list[Timed] = []  # of `latest`, once they are asked for
 
     def _through_numpy(self, inputs: Sequence[Any]) -> Sequence[Any]:
         for value, symbol in zip(inputs, self.graph.inputs, strict=True):
@@ -87,6 +88,11 @@ class SegmentRunner:
 
     def timings(self) -> list[Timed]:
         """One for each piece of the listing, or none if it has not run."""
+        if self.latest is not None and not self._timings:
+            self._timings = self._measure()
+        return self._timings
+
+    def _measure(self) -> list[Timed]:
         raise NotImplementedError
 
     def notices(self) -> list[str]:

@@ -116,6 +116,10 @@ class View(NamedTuple):
         return np.may_share_memory(self.stand_in(), other.stand_in(), max_work=1000)  # type: ignore[arg-type]
 
 
+def next_power_of_two(count: int) -> int:
+    return 1 << (count - 1).bit_length()
+
+
 def dense_strides(shape: Shape, order: Sequence[int] | None = None) -> Shape:
     strides, step = [0] * len(shape), 1
     for axis in reversed(range(len(shape)) if order is None else order):

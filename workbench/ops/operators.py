@@ -12,6 +12,7 @@ from workbench.core.array import Array, layout_of, raw
 from workbench.core.dispatch import as_operand
 from workbench.core.indexing import getitem
 from workbench.core.op import Value
+from workbench.core.operator_names import ARITHMETIC, ORDERINGS, UNARY
 from workbench.core.protocols import UFUNCS
 from workbench.core.shortcuts import binary
 from workbench.ops import complex_parts, logic, products  # noqa: F401  (they fill UFUNCS first)
@@ -52,22 +53,7 @@ def _equality(call: Method, otherwise: bool) -> Method:
     return compare
 
 
-_BINARY = {
-    "add": np.add,
-    "sub": np.subtract,
-    "mul": np.multiply,
-    "truediv": np.divide,
-    "floordiv": np.floor_divide,
-    "mod": np.remainder,
-    "pow": np.power,
-    "matmul": np.matmul,
-    "and": np.bitwise_and,
-    "or": np.bitwise_or,
-    "xor": np.bitwise_xor,
-    "lshift": np.left_shift,
-    "rshift": np.right_shift,
-}
-for _name, _ufunc in _BINARY.items():
+for _name, _ufunc in ARITHMETIC.items():
     # NumPy's `x ** 2` and `x ** 0.5` are its square and sqrt, and not quite np.power.
     _call = binary(POWER, operator.pow) if _ufunc is np.power else UFUNCS[_ufunc]
     setattr(Array, f"__{_name}__", _call)
@@ -75,14 +61,7 @@ for _name, _ufunc in _BINARY.items():
     setattr(Array, f"__i{_name}__", _in_place(_call))
 
 _OTHERS: dict[str, Method] = {
-    "neg": UFUNCS[np.negative],
-    "pos": UFUNCS[np.positive],
-    "abs": UFUNCS[np.absolute],
-    "invert": UFUNCS[np.invert],
-    "lt": UFUNCS[np.less],
-    "le": UFUNCS[np.less_equal],
-    "gt": UFUNCS[np.greater],
-    "ge": UFUNCS[np.greater_equal],
+    **{name: UFUNCS[ufunc] for name, ufunc in (UNARY | ORDERINGS).items()},
     "eq": _equality(UFUNCS[np.equal], otherwise=False),
     "ne": _equality(UFUNCS[np.not_equal], otherwise=True),
     "divmod": lambda self, other: (self // other, self % other),

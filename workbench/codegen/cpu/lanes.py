@@ -9,6 +9,7 @@ import numpy as np
 
 from workbench.codegen.cpu.machine import Target
 from workbench.codegen.cpu.writer import Writer
+from workbench.codegen.views import next_power_of_two
 
 
 def entry_type(dtype: np.dtype[Any], in_memory: bool = False) -> str:
@@ -29,10 +30,6 @@ def _literal(number: np.generic) -> str:
 def _listed(kind: str, numbers: Iterable[Any]) -> str:
     items = [f"{kind} {each}" for each in numbers]
     return f"<{len(items)} x {kind}> <{', '.join(items)}>"
-
-
-def next_power_of_two(count: int) -> int:
-    return 1 << (count - 1).bit_length()
 
 
 @dataclass

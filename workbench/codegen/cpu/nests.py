@@ -8,15 +8,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from workbench.codegen.builder import load
 from workbench.codegen.cpu.expressions import cost_of
-from workbench.codegen.cpu.lanes import next_power_of_two
 from workbench.codegen.cpu.machine import Target
 from workbench.codegen.cpu.vector_math import FUNCTIONS
-from workbench.codegen.nesting import coalesced, views_in_memory
+from workbench.codegen.nesting import coalesced, shape_and_strides, split_reduction, views_in_memory
 from workbench.codegen.scalar import as_scalar
 from workbench.codegen.statements import Assign, Region, Statement
-from workbench.codegen.views import Buffer, Shape, View
+from workbench.codegen.views import Buffer, Shape, View, next_power_of_two
 
 # Work is counted in instructions. Less than this takes no longer than handing it to a thread.
 _WORK_OF_A_TASK = 30_000
@@ -95,17 +93,14 @@ def plan(region: Region, target: Target, depth: int) -> list[Statement]:
     before: list[Statement] = []
     after: list[Statement] = []
     for each in reductions:
-        whole = View.whole(each.target.buffer, (each.target.buffer.size,))
         if nest.tasks > 1 and not nest.strides[each.target][0]:
-            shape = (nest.tasks, whole.size)
-            parts = Buffer(math.prod(shape), whole.dtype, depth=depth)
-            value = load(View.whole(parts, shape), shape)
-            total = Assign(whole.broadcast_to(shape).squeezed(), value, each.combine, each.identity)
+            result = each.target
+            total = split_reduction(each, nest.tasks, nest.strides, depth)
             after += plan(Region(total.target.shape, [total]), target, depth)
-            strides, each.target = nest.strides.pop(each.target), each.target._replace(buffer=parts)
-            nest.strides[each.target], nest.task_strides[each.target] = strides, whole.size
-            whole = View.whole(parts, (parts.size,))
+            del nest.strides[result]
+            nest.task_strides[each.target] = result.buffer.size
         if nest.terms_in_memory(each) > 1:
+            whole = View.whole(each.target.buffer, (each.target.buffer.size,))
             start = Assign(whole.squeezed(), as_scalar(each.identity, whole.dtype))
             before += plan(Region(start.target.shape, [start]), target, depth)
     return [*before, nest, *after]
@@ -174,9 +169,7 @@ def _arranged(region: Region, target: Target) -> Nest:
         cost, lanes = cost_of_an_entry(best), min(width, next_power_of_two(loops[best][0]))
         loops.append(loops.pop(best))
         lanes *= _vectors_at_once(region, loops[-1][0] // width, target)
-    loops = loops or [(1, [0] * len(views))]
-    along = {view: tuple([strides[at] for _, strides in loops]) for at, view in enumerate(views)}
-    shape = tuple([size for size, _strides in loops])
+    shape, along = shape_and_strides(loops or [(1, [0] * len(views))], views)
     # Past the first cache, moving the bytes takes longer than the instructions do.
     traffic = sum([view.dtype.itemsize for view in views if all(view.strides)]) / 8
     return Nest(region, shape, along, lanes, (cost + traffic) * math.prod(shape))

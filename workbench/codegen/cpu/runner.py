@@ -31,7 +31,6 @@ class Runner(SegmentRunner):
         self._is_quiet = is_quiet
         self._executables: dict[Layout, Executable] = {}
         self._example: tuple[Layout, list[Any]] = (), []
-        self._timings: list[Timed] = []
 
     def __call__(self, *inputs: Any) -> Sequence[Any]:
         # Machine code does not notice floating-point errors, so NumPy must if asked to act on them.
@@ -75,7 +74,5 @@ class Runner(SegmentRunner):
     def _listing_of(self, lowered: Lowered) -> Listing:
         return Listing(lowered, machine.host())
 
-    def timings(self) -> list[Timed]:
-        if self.latest is not None and not self._timings:
-            self._timings = timing.measure(self.graph, *self._example)
-        return self._timings
+    def _measure(self) -> list[Timed]:
+        return timing.measure(self.graph, *self._example)

@@ -4,12 +4,12 @@ import functools
 import math
 from collections.abc import Callable
 
-from workbench.codegen.cpu.lanes import Lanes, entry_type, next_power_of_two
+from workbench.codegen.cpu.lanes import Lanes, entry_type
 from workbench.codegen.cpu.machine import Target
 from workbench.codegen.cpu.nests import task_count
 from workbench.codegen.cpu.writer import Number, Typed, Writer
 from workbench.codegen.statements import Product
-from workbench.codegen.views import View
+from workbench.codegen.views import View, next_power_of_two
 
 _IN_FLIGHT = 8  # multiply-adds that a core can work on at once, if none needs another's result
 _CACHED_BYTES = 1 << 18

@@ -12,11 +12,10 @@ from typing import Any, Literal
 
 import numpy as np
 
-from workbench.codegen.builder import load
-from workbench.codegen.nesting import coalesced, views_in_memory
+from workbench.codegen.nesting import coalesced, shape_and_strides, split_reduction, views_in_memory
 from workbench.codegen.scalar import Scalar, Unsupported
 from workbench.codegen.statements import Assign, Product, Region, Statement
-from workbench.codegen.views import Buffer, Shape, View
+from workbench.codegen.views import Buffer, Shape, View, next_power_of_two
 
 THREADS = 256  # in every block
 WARP = 32  # threads whose loads are served together
@@ -175,9 +174,7 @@ def nest_of_product(product: Product) -> Reduction:
 
 def _arranged(region: Region) -> tuple[Shape, dict[View, Shape]]:
     views = views_in_memory(region)
-    loops = coalesced(region, views)
-    along = {view: tuple([strides[at] for _, strides in loops]) for at, view in enumerate(views)}
-    return tuple([size for size, _strides in loops]), along
+    return shape_and_strides(coalesced(region, views), views)
 
 
 def _map(region: Region) -> Nest:
@@ -190,10 +187,6 @@ def _map(region: Region) -> Nest:
     return nest
 
 
-def _power_of_two_from(count: int) -> int:
-    return 1 << (count - 1).bit_length()
-
-
 def _reduction(region: Region) -> Reduction:
     shape, strides = _arranged(region)
     along = strides[next(x.target for x in region.assigns if x.identity is not None)]
@@ -204,9 +197,9 @@ def _reduction(region: Region) -> Reduction:
     nest = Reduction(region, shape, strides, kept, reduced)
     terms = nest.count_along(reduced)
     if nest.is_along_rows and terms > (64 if nest.size <= SMALL else 8):
-        nest.lanes = min(_power_of_two_from(terms) // 4, THREADS)
+        nest.lanes = min(next_power_of_two(terms) // 4, THREADS)
     elif terms > 64:  # up to a warp of neighbouring results
-        nest.lanes = THREADS // min(_power_of_two_from(nest.count_along(kept)), WARP)
+        nest.lanes = THREADS // min(next_power_of_two(nest.count_along(kept)), WARP)
     return nest
 
 
@@ -218,16 +211,8 @@ def _in_parts(nest: Reduction, depth: int) -> list[Nest]:
     nest.parts, totals = parts, []
     for each in nest.region.assigns:
         if each.identity is not None:
-            whole = View.whole(each.target.buffer, (each.target.buffer.size,))
-            shape = (parts, whole.size)
-            partial = Buffer(math.prod(shape), whole.dtype, depth=depth)
-            value = load(View.whole(partial, shape), shape)
-            totals.append(
-                Assign(whole.broadcast_to(shape).squeezed(), value, each.combine, each.identity)
-            )
+            totals.append(split_reduction(each, parts, nest.strides, depth))
             totals[-1].node = each.node
-            strides, each.target = nest.strides[each.target], each.target._replace(buffer=partial)
-            nest.strides[each.target] = strides
     return [nest, _reduction(Region(totals[0].target.shape, totals))]
 
 

@@ -36,7 +36,6 @@ class Runner(SegmentRunner):
         self._placements: dict[tuple[str, ...], Placement] = {}
         self._executables: dict[tuple[Placement, Any], Executable] = {}
         self._examples: list[Any] = []
-        self._timings: list[Timed] = []
 
     def __call__(self, *inputs: Any) -> Sequence[Any]:
         if self.why_not is not None:
@@ -85,10 +84,9 @@ class Runner(SegmentRunner):
     def _listing_of(self, lowered: Lowered) -> Listing:
         return Listing(lowered)
 
-    def timings(self) -> list[Timed]:
-        if self.latest is not None and not self._timings:
-            self._timings = run(self.latest.device, timing.measure, self.latest, self._examples)
-        return self._timings
+    def _measure(self) -> list[Timed]:
+        device = self.latest.device
+        return run(device, timing.measure, self.latest, self._examples)  # type: ignore[no-any-return]
 
     def notices(self) -> list[str]:
         if self.latest is None:

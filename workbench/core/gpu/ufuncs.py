@@ -21,6 +21,7 @@ from workbench.core.gpu.array import (
 )
 from workbench.core.gpu.runtime import mixed, modules, run
 from workbench.core.op import Value
+from workbench.core.operator_names import ARITHMETIC, ORDERINGS, UNARY
 
 _NUMBERS = frozenset({bool, int, float, complex, np.float32, np.float64, np.int64})
 _REDUCTIONS: dict[tuple[Any, str], str] = {
@@ -237,37 +238,11 @@ def _declare_operator(name: str, ufunc: Any, reflects: bool = True) -> None:
         setattr(GpuArray, f"__i{name}__", in_place)
 
 
-for _name, _ufunc in {
-    "add": np.add,
-    "sub": np.subtract,
-    "mul": np.multiply,
-    "truediv": np.divide,
-    "floordiv": np.floor_divide,
-    "mod": np.remainder,
-    "pow": np.power,
-    "matmul": np.matmul,
-    "and": np.bitwise_and,
-    "or": np.bitwise_or,
-    "xor": np.bitwise_xor,
-    "lshift": np.left_shift,
-    "rshift": np.right_shift,
-}.items():
+for _name, _ufunc in ARITHMETIC.items():
     _declare_operator(_name, _ufunc)
-for _name, _ufunc in {
-    "lt": np.less,
-    "le": np.less_equal,
-    "gt": np.greater,
-    "ge": np.greater_equal,
-    "eq": np.equal,
-    "ne": np.not_equal,
-}.items():
+for _name, _ufunc in (ORDERINGS | {"eq": np.equal, "ne": np.not_equal}).items():
     _declare_operator(_name, _ufunc, reflects=False)
-for _name, _ufunc in {
-    "neg": np.negative,
-    "pos": np.positive,
-    "abs": np.abs,
-    "invert": np.invert,
-}.items():
+for _name, _ufunc in UNARY.items():
     setattr(GpuArray, f"__{_name}__", lambda self, ufunc=_ufunc: call(ufunc, self))
 
 
